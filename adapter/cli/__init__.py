@@ -1,0 +1,1 @@
+"""Flags, sub-commands, wiring and shutdown."""

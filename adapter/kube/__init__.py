@@ -1,0 +1,1 @@
+"""Talks to the Kubernetes API, and knows its selectors and quantities."""

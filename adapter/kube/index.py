@@ -1,0 +1,110 @@
+"""Objects by namespace, name and label, so a selector costs as much as what it selects."""
+
+from adapter.kube.records import Object, Record
+from adapter.kube.selectors import Selector, matches
+
+# Scanning this few objects is as quick as an index, and most namespaces are this small.
+INDEX_ABOVE = 32
+
+
+class _Namespace:
+    __slots__ = ("by_key", "records")
+
+    def __init__(self) -> None:
+        self.records: dict[str, Record] = {}
+        # Only label keys that a selector has asked for: key, then value, to names.
+        self.by_key: dict[str, dict[str, set[str]]] = {}
+
+    def add(self, record: Record) -> None:
+        self.discard(record.name)
+        self.records[record.name] = record
+        for key, by_value in self.by_key.items():
+            if key in record.labels:
+                by_value.setdefault(record.labels[key], set()).add(record.name)
+
+    def discard(self, name: str) -> None:
+        if (record := self.records.pop(name, None)) is None:
+            return
+        for key in [key for key in self.by_key if key in record.labels]:
+            by_value, value = self.by_key[key], record.labels[key]
+            by_value[value].discard(name)
+            if not by_value[value]:
+                del by_value[value]
+            if not by_value:
+                del self.by_key[key]
+
+    def select(self, selector: Selector) -> list[Record]:
+        names: dict[str, Record] | set[str] = self.records
+        for key, operator, values in selector:
+            if operator in ("=", "in") and len(names) > INDEX_ABOVE:
+                by_value = self._index(key)
+                found = [by_value[value] for value in values if value in by_value]
+                names = min(names, found[0] if len(found) == 1 else set().union(*found), key=len)
+        selected, labels, verdict = [], None, True
+        for name in sorted(names):
+            record = self.records[name]
+            # Siblings share one labels object, so most need no second look.
+            if record.labels is not labels:
+                labels, verdict = record.labels, matches(selector, record.labels)
+            if verdict:
+                selected.append(record)
+        return selected
+
+    def _index(self, key: str) -> dict[str, set[str]]:
+        if (by_value := self.by_key.get(key)) is None:
+            by_value = {}
+            for record in self.records.values():
+                if key in record.labels:
+                    by_value.setdefault(record.labels[key], set()).add(record.name)
+            if by_value:
+                self.by_key[key] = by_value
+        return by_value
+
+
+class Index:
+    def __init__(self) -> None:
+        self._namespaces: dict[str, _Namespace] = {}
+        self._unconfirmed: dict[str, set[str]] = {}
+
+    def __len__(self) -> int:
+        return sum(len(each.records) for each in self._namespaces.values())
+
+    def namespaces(self) -> list[str]:
+        return sorted(self._namespaces)
+
+    def size(self, namespace: str) -> int:
+        return len(found.records) if (found := self._namespaces.get(namespace)) else 0
+
+    def get(self, namespace: str, name: str) -> Record | None:
+        return found.records.get(name) if (found := self._namespaces.get(namespace)) else None
+
+    def select(self, namespace: str, selector: Selector) -> list[Record]:
+        """Sorted by name. Objects outside namespaces are under ""."""
+        return found.select(selector) if (found := self._namespaces.get(namespace)) else []
+
+    def put(self, item: Object) -> None:
+        namespace, record = item.metadata.namespace, item.record()
+        if namespace not in self._namespaces:
+            self._namespaces[namespace] = _Namespace()
+        if self._namespaces[namespace].records.get(record.name) != record:
+            self._namespaces[namespace].add(record)
+        if namespace in self._unconfirmed:
+            self._unconfirmed[namespace].discard(record.name)
+
+    def remove(self, item: Object) -> None:
+        self._discard(item.metadata.namespace, item.metadata.name)
+
+    def begin_listing(self) -> None:
+        self._unconfirmed = {namespace: set(each.records) for namespace, each in self._namespaces.items()}
+
+    def end_listing(self) -> None:
+        gone, self._unconfirmed = self._unconfirmed, {}
+        for namespace, names in gone.items():
+            for name in names:
+                self._discard(namespace, name)
+
+    def _discard(self, namespace: str, name: str) -> None:
+        if found := self._namespaces.get(namespace):
+            found.discard(name)
+            if not found.records:
+                del self._namespaces[namespace]

@@ -1,0 +1,106 @@
+"""The cluster's objects: from a watch cache where RBAC allows one, and from a short-lived list otherwise."""
+
+import asyncio
+import contextlib
+import time
+from dataclasses import dataclass
+
+from adapter.kube.client import KubeClient
+from adapter.kube.index import Index
+from adapter.kube.records import Node, Object, Pod
+from adapter.kube.resources import NODES, PODS, Resource
+from adapter.kube.watching import Watch, accept_header
+from adapter.support import telemetry
+from adapter.support.cache import Cache
+from adapter.support.errors import KubeError, StatusError
+from adapter.support.tasks import Background
+
+MAX_WATCHES = 32
+IDLE_WATCH_SECONDS = 600.0
+LIST_REUSE_SECONDS = 5.0
+MAX_LISTED_OBJECTS = 200_000
+FIRST_SYNC_SECONDS = 20.0
+
+
+@dataclass
+class _Watched:
+    index: Index
+    watch: Watch[Object]
+    task: asyncio.Task[None]
+    path: str
+    used_at: float
+
+
+def _item_type(resource: Resource) -> type[Object]:
+    return Pod if resource == PODS else Node if resource == NODES else Object
+
+
+class Objects:
+    """Without `background`, as in the one-shot commands, nothing is watched."""
+
+    def __init__(self, client: KubeClient, background: Background | None = None) -> None:
+        self._client = client
+        self._background = background
+        self._watched: dict[Resource, _Watched] = {}
+        self._lists: Cache[tuple[Resource, str], Index] = Cache(MAX_LISTED_OBJECTS)
+        if background:
+            background.every(LIST_REUSE_SECONDS, "object upkeep", self._tidy)
+
+    @property
+    def synced(self) -> bool:
+        return all(self._watched[each].watch.settled.is_set() for each in (PODS, NODES) if each in self._watched)
+
+    def cached(self, resource: Resource) -> Index | None:
+        watched = self._watched.get(resource)
+        return watched.index if watched and watched.watch.current else None
+
+    def watch(self, resource: Resource) -> None:
+        if self._background is None or resource in self._watched or len(self._watched) >= MAX_WATCHES:
+            return
+        index, item, path = Index(), _item_type(resource), resource.path()
+        watch = Watch(self._client, str(resource), path, item, index, metadata_only=item is Object)
+        task = self._background.keep("watch", watch.run)
+        self._watched[resource] = _Watched(index, watch, task, path, time.monotonic())
+        telemetry.WATCH_OBJECTS.labels(str(resource)).set_function(index.__len__)
+
+    async def index(self, resource: Resource, namespace: str = "") -> Index:
+        """An index that holds at least the objects of `namespace`, or all of them for ""."""
+        if (watched := self._watched.get(resource)) and not watched.watch.current and watched.path != resource.path():
+            self._unwatch(resource)  # The version that was watched is no longer served.
+        self.watch(resource)
+        if watched := self._watched.get(resource):
+            watched.used_at = time.monotonic()
+            if not namespace and not watched.watch.settled.is_set():
+                # The watch is fetching that very list.
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(watched.watch.settled.wait(), FIRST_SYNC_SECONDS)
+            if watched.watch.current:
+                return watched.index
+        return await self._lists.fetch((resource, namespace), lambda: self._list(resource, namespace))
+
+    async def _list(self, resource: Resource, namespace: str) -> Index:
+        index, item = Index(), _item_type(resource)
+        accept = accept_header(item is Object, "PartialObjectMetadataList")
+        try:
+            async for page in self._client.pages(resource.path(namespace), item, accept=accept):
+                for each in page.items or ():
+                    index.put(each)
+        except KubeError as error:
+            if error.status != 403:
+                raise
+            where = f'in the namespace "{namespace}"' if namespace else "at the cluster scope"
+            right = f'list resource "{resource.plural}" in API group "{resource.group}" {where}'
+            raise StatusError(f"the adapter's service account needs the right to {right}") from None
+        self._lists.put((resource, namespace), index, LIST_REUSE_SECONDS, len(index) + 10)
+        return index
+
+    def _tidy(self) -> None:
+        self._lists.sweep()
+        for resource, watched in list(self._watched.items()):
+            if resource not in (PODS, NODES) and time.monotonic() - watched.used_at > IDLE_WATCH_SECONDS:
+                self._unwatch(resource)
+
+    def _unwatch(self, resource: Resource) -> None:
+        self._watched.pop(resource).task.cancel()
+        telemetry.WATCH_HEALTHY.remove(str(resource))
+        telemetry.WATCH_OBJECTS.remove(str(resource))

@@ -1,0 +1,1 @@
+"""Turns rules, objects and samples into answers. Knows nothing of serving HTTP."""

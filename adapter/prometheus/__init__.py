@@ -1,0 +1,1 @@
+"""Talks to Prometheus and its relatives, and knows PromQL."""

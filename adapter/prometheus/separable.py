@@ -1,0 +1,206 @@
+"""Proves that a query can run once for many callers and be sliced afterwards.
+
+The query is rendered with two markers: one where the caller's matchers go, and one where a widened query adds
+the namespace to its grouping. Each node of the syntax tree is then either
+
+- free: no marker below it, so it is the same for every caller; or
+- keyed: each of its series carries the key labels, and depends only on keyed input with the same key values.
+
+The query is separable if its root is keyed. Only what is listed here passes; anything else is refused.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import promql_parser as promql
+
+from adapter.prometheus import syntax
+
+MATCHER_LABEL = "__callers_matchers__"
+MATCHERS_MARKER = f'{MATCHER_LABEL}="x"'
+GROUP_MARKER = "__added_namespace__"
+
+_AGGREGATIONS = {"sum", "avg", "min", "max", "count", "group", "stddev", "stdvar", "quantile"}
+_SELECTING_AGGREGATIONS = {"topk", "bottomk"}
+_PER_SERIES_FUNCTIONS = {
+    *("abs", "ceil", "floor", "round", "exp", "ln", "log2", "log10", "sqrt", "sgn", "timestamp"),
+    *("clamp", "clamp_min", "clamp_max", "changes", "resets", "deriv", "predict_linear"),
+    *("rate", "irate", "increase", "delta", "idelta", "histogram_quantile", "label_replace", "label_join"),
+    *(f"{name}_over_time" for name in ("avg", "min", "max", "sum", "count", "last", "present")),
+    *(f"{name}_over_time" for name in ("quantile", "stddev", "stdvar")),
+}
+
+
+class NotSeparable(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Keyed:
+    # Whether the caller's own query has the namespace label here. The widened one always does.
+    has_namespace: bool
+
+
+def refusal(marked_query: str, object_label: str | None, namespace_label: str | None) -> str:
+    """Why the query cannot be widened, or "" if it can."""
+    try:
+        proof = _Proof(object_label, namespace_label)
+        if proof.visit(syntax.parse(marked_query)) is None:
+            return "it does not use the caller's matchers"
+        if proof.markers != marked_query.count(MATCHER_LABEL) + marked_query.count(GROUP_MARKER):
+            return "a template field is used outside a selector or grouping"
+    except ValueError:
+        return "it does not parse as PromQL"
+    except RecursionError:
+        return "it is too deeply nested"
+    except NotSeparable as error:
+        return str(error)
+    return ""
+
+
+class _Proof:
+    def __init__(self, object_label: str | None, namespace_label: str | None) -> None:
+        self._object = object_label
+        self._namespace = namespace_label
+        self._keys = {label for label in (object_label, namespace_label) if label}
+        self.markers = 0
+
+    def visit(self, node: promql.Expr) -> Keyed | None:
+        if isinstance(node, promql.NumberLiteral | promql.StringLiteral):
+            return None
+        if isinstance(node, promql.ParenExpr | promql.UnaryExpr | promql.SubqueryExpr):
+            return self.visit(node.expr)
+        if isinstance(node, promql.MatrixSelector):
+            return self.visit(node.vector_selector)
+        if isinstance(node, promql.VectorSelector) and not node.matchers.or_matchers:
+            marked = sum(each.name == MATCHER_LABEL for each in node.matchers.matchers)
+            self.markers += marked
+            return Keyed(True) if marked else None
+        if isinstance(node, promql.AggregateExpr):
+            return self._aggregation(node)
+        if isinstance(node, promql.Call):
+            return self._call(node)
+        if isinstance(node, promql.BinaryExpr):
+            return self._binary(node)
+        raise NotSeparable("it uses syntax that is not known to be safe")
+
+    def _keeps_keys(self, labels: list[str]) -> bool:
+        missing = self._keys.difference(labels)
+        return not missing or (missing == {self._namespace} and GROUP_MARKER in labels)
+
+    def _touches_keys(self, labels: Iterable[str]) -> bool:
+        return any(label in self._keys or label == GROUP_MARKER for label in labels)
+
+    def _names_namespace(self, labels: list[str]) -> bool:
+        return self._namespace is None or self._namespace in labels
+
+    def _aggregation(self, node: promql.AggregateExpr) -> Keyed | None:
+        name, inner = str(node.op), self.visit(node.expr)
+        labels = node.modifier.labels if node.modifier else []
+        self.markers += labels.count(GROUP_MARKER)
+        if node.param is not None and self.visit(node.param):
+            raise NotSeparable(f"the parameter of {name} depends on the caller")
+        if inner is None:
+            if GROUP_MARKER in labels:
+                raise NotSeparable(f"{name} groups series that the caller's matchers do not filter")
+            return None
+        if name not in _AGGREGATIONS | _SELECTING_AGGREGATIONS:
+            raise NotSeparable(f"{name} is not known to be safe")
+        without = node.modifier is not None and node.modifier.type == promql.AggModifierType.Without
+        if self._touches_keys(labels) if without else not self._keeps_keys(labels):
+            raise NotSeparable(f"{name} does not keep {' and '.join(sorted(self._keys))} apart")
+        if without or name in _SELECTING_AGGREGATIONS:
+            return inner
+        return Keyed(inner.has_namespace and self._names_namespace(labels))
+
+    def _call(self, node: promql.Call) -> Keyed | None:
+        name, arguments = node.func.name, node.args
+        keyed = [state for state in map(self.visit, arguments) if state]
+        if not keyed:
+            return None
+        if name not in _PER_SERIES_FUNCTIONS or len(keyed) > 1:
+            raise NotSeparable(f"{name}() does not act on each series alone")
+        if name == "histogram_quantile" and "le" in self._keys:
+            raise NotSeparable("histogram_quantile() drops a key label")
+        if name in ("label_replace", "label_join"):
+            if not all(isinstance(each, promql.StringLiteral) for each in arguments[1:]):
+                raise NotSeparable(f"the labels of {name}() are not plain strings")
+            target, _, *sources = (each.val for each in arguments[1:])
+            if target in self._keys:
+                raise NotSeparable(f"{name}() writes the label {target}")
+            if self._namespace in sources and not keyed[0].has_namespace:
+                raise NotSeparable(f"{name}() reads a namespace label that only the widened query has")
+        return keyed[0]
+
+    def _binary(self, node: promql.BinaryExpr) -> Keyed | None:
+        left, right = self.visit(node.lhs), self.visit(node.rhs)
+        join = _Join.of(node)
+        self.markers += join.labels.count(GROUP_MARKER) + join.copied.count(GROUP_MARKER)
+        if left and right:
+            return self._join_keyed(join, left, right)
+        keyed = left or right
+        if GROUP_MARKER in join.labels + join.copied:
+            raise NotSeparable(f"{join.operator} matches by the grouping on a side that is not filtered")
+        if keyed is None or _is_scalar(node.rhs if left else node.lhs):
+            return keyed
+        return self._join_free(join, keyed, keyed_leads=bool(left) != join.right_leads)
+
+    def _matches_by_keys(self, join: "_Join") -> bool:
+        return self._keeps_keys(join.labels) if join.on else not self._touches_keys(join.labels)
+
+    def _join_keyed(self, join: "_Join", left: Keyed, right: Keyed) -> Keyed:
+        if not self._matches_by_keys(join) or self._touches_keys(join.copied):
+            raise NotSeparable(f"{join.operator} matches series across objects or namespaces")
+        compares_namespace = not join.on or self._names_namespace(join.labels)
+        if left != right and (compares_namespace or join.operator == "or"):
+            raise NotSeparable(f"only one side of {join.operator} has the namespace label")
+        leader = right if join.right_leads else left
+        return Keyed(leader.has_namespace and (compares_namespace or not join.one_to_one))
+
+    def _join_free(self, join: "_Join", keyed: Keyed, keyed_leads: bool) -> Keyed:
+        """One side is the same for every caller, so the keys must come from the other."""
+        if keyed.has_namespace and join.operator != "or":
+            if join.one_to_one and self._matches_by_keys(join):
+                return keyed
+            if keyed_leads and not join.one_to_one and not self._touches_keys(join.copied):
+                return keyed
+            if not keyed_leads and self._keys.issubset(join.copied):
+                return keyed
+        raise NotSeparable(f"one side of {join.operator} is not filtered by the caller's matchers")
+
+
+@dataclass(frozen=True)
+class _Join:
+    operator: str
+    on: bool
+    labels: list[str]
+    copied: list[str]
+    one_to_one: bool
+    right_leads: bool
+
+    @classmethod
+    def of(cls, node: promql.BinaryExpr) -> "_Join":
+        modifier, kinds = node.modifier, promql.VectorMatchCardinality
+        if modifier is None:
+            return cls(str(node.op), False, [], [], True, False)
+        if modifier.fill_values.lhs is not None or modifier.fill_values.rhs is not None:
+            raise NotSeparable("it fills in missing series")
+        matching = modifier.matching
+        return cls(
+            str(node.op),
+            on=matching is not None and matching.type == promql.LabelModifierType.Include,
+            labels=matching.labels if matching else [],
+            copied=modifier.group_labels or [],
+            one_to_one=modifier.card == kinds.OneToOne,
+            right_leads=modifier.card == kinds.OneToMany,
+        )
+
+
+def _is_scalar(node: promql.Expr) -> bool:
+    if isinstance(node, promql.ParenExpr | promql.UnaryExpr):
+        return _is_scalar(node.expr)
+    if isinstance(node, promql.BinaryExpr):
+        return _is_scalar(node.lhs) and _is_scalar(node.rhs)
+    if isinstance(node, promql.Call):
+        return bool(node.func.return_type == promql.ValueType.Scalar)
+    return isinstance(node, promql.NumberLiteral)

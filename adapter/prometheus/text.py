@@ -1,0 +1,53 @@
+"""Writes PromQL fragments. Whatever a value holds, it stays a value."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+
+LABEL_NAME = re.compile(r"[a-zA-Z_][a-zA-Z0-9_]*")
+METRIC_NAME = re.compile(r"[a-zA-Z_:][a-zA-Z0-9_:]*")
+_REGEX_SPECIAL = re.compile(r"[\\.+*?()|\[\]{}^$]")
+_NEEDS_QUOTING = re.compile(r'["\\\x00-\x1f]')
+
+# Past this, a list of names is written compactly: VictoriaMetrics refuses queries over 16 KiB.
+LONG_PATTERN_CHARS = 4000
+
+
+def quote(value: str) -> str:
+    return json.dumps(value, ensure_ascii=False) if _NEEDS_QUOTING.search(value) else f'"{value}"'
+
+
+def literal_pattern(value: str) -> str:
+    return _REGEX_SPECIAL.sub(r"\\\g<0>", value)
+
+
+def any_of(values: Iterable[str]) -> str:
+    """A regular expression that matches exactly these values."""
+    literals = [literal_pattern(value) for value in values]
+    pattern = "|".join(literals)
+    if len(pattern) <= LONG_PATTERN_CHARS:
+        return pattern
+    by_prefix = defaultdict(list)
+    for literal in literals:
+        prefix, dash, rest = literal.rpartition("-")
+        by_prefix[prefix + dash].append(rest)
+    return "|".join(
+        prefix + (rests[0] if len(rests) == 1 else f"(?:{'|'.join(rests)})") for prefix, rests in by_prefix.items()
+    )
+
+
+def matcher(label: str, operator: str, value: str) -> str:
+    return f"{label}{operator}{quote(value)}"
+
+
+def one_of(label: str, values: list[str]) -> str:
+    return matcher(label, "=", values[0]) if len(values) == 1 else matcher(label, "=~", any_of(values))
+
+
+def with_matcher(selector: str, extra: str) -> str:
+    """Narrows a series selector. A metric name cannot hold a brace, so the first one opens the matchers."""
+    name, brace, rest = selector.strip().partition("{")
+    if not brace or rest.strip() == "}":
+        return f"{name}{{{extra}}}"
+    return f"{name}{{{extra},{rest}"

@@ -1,0 +1,1 @@
+"""Rule files: reading them, and what each rule means. No network."""

@@ -1,0 +1,1 @@
+"""The aggregated API server: TLS, who is calling, may they, and the wire format."""

@@ -1,0 +1,1 @@
+"""What every layer needs: errors, logs, caches, credentials and the adapter's own metrics."""

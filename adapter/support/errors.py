@@ -1,0 +1,107 @@
+"""Every error that the adapter raises on purpose.
+
+AdapterError
+├── ConfigError            a flag, rule file or credential that cannot be used
+└── StatusError            becomes a Kubernetes Status
+    ├── BadRequest, Unauthorized, Forbidden, NotFound, MethodNotAllowed,
+    │   NotAcceptable, TooManyRequests, Timeout
+    ├── KubeError          a call to the Kubernetes API failed
+    └── BackendError       a call to Prometheus failed
+        ├── BackendTimeout
+        └── QueryRefused   the back end works, and rejects this request
+"""
+
+import difflib
+from collections.abc import Iterable, Mapping
+
+
+class AdapterError(Exception):
+    pass
+
+
+class ConfigError(AdapterError):
+    pass
+
+
+class StatusError(AdapterError):
+    """`message` goes to the caller. `private` is for the operator: logs and the diagnostic commands."""
+
+    code = 500
+    reason = "InternalError"
+
+    def __init__(self, message: str, *, details: Mapping[str, str] | None = None, private: str = "") -> None:
+        super().__init__(f"{message}: {private}" if private else message)
+        self.message = message
+        self.details = details
+        self.private = private
+
+
+class BadRequest(StatusError):
+    code, reason = 400, "BadRequest"
+
+
+class Unauthorized(StatusError):
+    code, reason = 401, "Unauthorized"
+
+
+class Forbidden(StatusError):
+    code, reason = 403, "Forbidden"
+
+
+class NotFound(StatusError):
+    code, reason = 404, "NotFound"
+
+
+class MethodNotAllowed(StatusError):
+    code, reason = 405, "MethodNotAllowed"
+
+
+class NotAcceptable(StatusError):
+    code, reason = 406, "NotAcceptable"
+
+
+class TooManyRequests(StatusError):
+    code, reason = 429, "TooManyRequests"
+
+
+class Timeout(StatusError):
+    code, reason = 504, "Timeout"
+
+
+class KubeError(StatusError):
+    """`status` is what the Kubernetes API answered, or 0 if it did not."""
+
+    code, reason = 503, "ServiceUnavailable"
+
+    def __init__(self, message: str, status: int = 0, *, private: str = "") -> None:
+        super().__init__(message, private=private)
+        self.status = status
+
+
+class BackendError(StatusError):
+    """`cause` is one of a few fixed words, fit for a metric label."""
+
+    code, reason = 503, "ServiceUnavailable"
+
+    def __init__(self, message: str, cause: str, *, private: str = "") -> None:
+        super().__init__(message, private=private)
+        self.cause = cause
+
+
+class BackendTimeout(BackendError):
+    code, reason = 504, "Timeout"
+
+
+class QueryRefused(BackendError):
+    code, reason = 500, "InternalError"
+
+
+def nearest(word: str, known: Iterable[str], count: int = 1, cutoff: float = 0.6) -> list[str]:
+    """The known words that someone who typed `word` most likely meant."""
+    by_lower = {candidate.lower(): candidate for candidate in known}
+    return [by_lower[match] for match in difflib.get_close_matches(word.lower()[:200], by_lower, count, cutoff)]
+
+
+def did_you_mean(word: str, known: Iterable[str], count: int = 1) -> str:
+    matches = nearest(word, known, count)
+    return f"; did you mean {' or '.join(matches)}?" if matches else ""
