@@ -15,6 +15,7 @@ from yarl import URL
 from adapter.prometheus import answers
 from adapter.prometheus.auth import Auth, Outgoing, basic
 from adapter.support import telemetry
+from adapter.support.credentials import read_secret
 from adapter.support.durations import format_duration
 from adapter.support.errors import BackendError, BackendTimeout, ConfigError, QueryRefused
 from adapter.support.network import describe_failure, new_session, proxy_for
@@ -44,6 +45,7 @@ class Connection:
     tls: Callable[[], Awaitable[ssl.SSLContext]]
     auth: Auth = field(default_factory=Auth)
     headers: Sequence[tuple[str, str]] = field(default=(), repr=False)
+    header_files: Mapping[str, str] = field(default_factory=dict)
     params: Mapping[str, str] = field(default_factory=dict, repr=False)
     timeout: float = 10.0
     verb: str = "GET"
@@ -169,6 +171,7 @@ class Backend:
     async def _exchange(self, base: URL, request: Outgoing) -> tuple[int, bytes]:
         settings = self.connection
         headers = [*settings.headers, *(await settings.auth.headers(request)).items()]
+        headers += [(name, read_secret(path).strip()) for name, path in settings.header_files.items()]
         if base.user is not None or base.password is not None:
             headers.append(("Authorization", basic(base.user or "", base.password or "")))
         if request.body:

@@ -48,6 +48,10 @@ class FromFiles(Generic[T]):
                 log.warning("%s; the previous contents stay in use", error)
         return self._value
 
+    def expire(self) -> None:
+        """Something other than the files has changed."""
+        self._stamp = []
+
     def _load(self) -> T:
         try:
             return self._build()

@@ -1,0 +1,64 @@
+"""What the resource, custom and external answers all draw on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from adapter.kube.discovery import Discovery
+from adapter.kube.objects import Objects
+from adapter.kube.resources import PODS, Resource
+from adapter.metrics.catalog import Catalog
+from adapter.metrics.demand import QUERY_COST
+from adapter.metrics.health import RuleHealth
+from adapter.metrics.sharing import Lookup, Sharing, result
+from adapter.metrics.snapshots import Snapshot
+from adapter.prometheus import text
+from adapter.prometheus.client import Backend
+from adapter.rules.ruleset import Rule, RuleSet, UsageRule
+from adapter.support.errors import StatusError
+
+
+class PodCounts:
+    """Stands in for the number of series in a namespace, whatever kind of object they describe."""
+
+    def __init__(self, objects: Objects) -> None:
+        self._objects = objects
+
+    def size(self, namespace: str) -> int:
+        if (pods := self._objects.cached(PODS)) is None:
+            return QUERY_COST
+        return pods.size(namespace) if namespace else len(pods)
+
+    def namespaces(self) -> list[str]:
+        return pods.namespaces() if (pods := self._objects.cached(PODS)) is not None else []
+
+
+@dataclass
+class Context:
+    rules: RuleSet
+    backends: Mapping[str, Backend]
+    discovery: Discovery
+    objects: Objects
+    catalog: Catalog
+    sharing: Sharing
+    health: RuleHealth
+    sizes: PodCounts = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.sizes = PodCounts(self.objects)
+
+    def label(self, rule: Rule | UsageRule, resource: Resource) -> str:
+        label = rule.labels.labels(self.discovery.resources).get(resource)
+        if label is None or not text.LABEL_NAME.fullmatch(label):
+            error = StatusError(f"{rule.id} maps no label to {resource.singular}")
+            self.health.queried(rule.id, error)
+            raise error
+        return label
+
+    async def snapshot(self, rule: Rule | UsageRule, lookup: Lookup) -> Snapshot:
+        try:
+            snapshot = await result(lookup)
+        except StatusError as error:
+            self.health.queried(rule.id, error)
+            raise
+        self.health.queried(rule.id, None)
+        return snapshot

@@ -1,0 +1,141 @@
+"""Reads YAML nodes into the schema's types as Go does: the field decides the type, so `as: on` is text."""
+
+import math
+from typing import Any
+
+import msgspec
+import yaml
+from msgspec import inspect
+
+from adapter.rules.documents import MAX_DEPTH, MAX_FILE_BYTES, is_null
+from adapter.rules.problems import KeyPath, Report
+from adapter.rules.schema import RuleFile
+from adapter.support.credentials import is_absent
+from adapter.support.errors import nearest
+
+# Limits on the file once its aliases are expanded.
+MAX_NODES = 200_000
+MAX_TEXT_CHARS = 4 * MAX_FILE_BYTES
+
+_BOOLEANS = {
+    **dict.fromkeys(("true", "yes", "y", "on"), True),
+    **dict.fromkeys(("false", "no", "n", "off"), False),
+}
+_RULE_FILE = inspect.type_info(RuleFile)
+_ABSENT = object()
+
+
+def decode(node: yaml.Node | None, report: Report, first_line: int) -> RuleFile:
+    plain = _Decoder(report, first_line).value(node, _RULE_FILE, ()) if node else {}
+    report.raise_errors()
+    return msgspec.convert(plain, RuleFile)
+
+
+class _Decoder:
+    def __init__(self, report: Report, first_line: int) -> None:
+        self._report = report
+        self._first_line = first_line
+        self._nodes = 0
+        self._chars = 0
+
+    def value(self, node: yaml.Node, expected: inspect.Type, path: KeyPath) -> Any:
+        self._count(node)
+        self._report.lines.setdefault(path, self._line(node))
+        while isinstance(expected, inspect.Metadata | inspect.UnionType):
+            expected = expected.type if isinstance(expected, inspect.Metadata) else expected.types[0]
+        in_backend = len(path) > 2 and path[0] == "backends"
+        if is_null(node) or (in_backend and isinstance(node, yaml.ScalarNode) and _means_absent(node.value, path)):
+            return _ABSENT
+        if isinstance(expected, inspect.StructType | inspect.DictType):
+            if not isinstance(node, yaml.MappingNode):
+                return self._wrong(node, "keys with values", path)
+            return self._mapping(node, expected, path)
+        if isinstance(expected, inspect.ListType):
+            if not isinstance(node, yaml.SequenceNode):
+                return self._wrong(node, "a list, each item starting with '- '", path)
+            items = [self.value(item, expected.item_type, (*path, i)) for i, item in enumerate(node.value)]
+            empty: object = {} if isinstance(expected.item_type, inspect.StructType) else ""
+            return [empty if item is _ABSENT else item for item in items]
+        if not isinstance(node, yaml.ScalarNode):
+            return self._wrong(node, "a single value (quote it if it starts with { or [)", path)
+        return self._scalar(node, expected, path)
+
+    def _scalar(self, node: yaml.ScalarNode, expected: inspect.Type, path: KeyPath) -> Any:
+        text: str = node.value
+        if isinstance(expected, inspect.BoolType):
+            return _BOOLEANS[text.lower()] if text.lower() in _BOOLEANS else self._wrong(node, "true or false", path)
+        if isinstance(expected, inspect.LiteralType) and text not in expected.values:
+            return self._wrong(node, " or ".join(map(str, expected.values)), path)
+        if isinstance(expected, inspect.FloatType):
+            try:
+                number = float(text)
+            except ValueError:
+                number = math.nan
+            return number if math.isfinite(number) else self._wrong(node, "a number", path)
+        return text
+
+    def _mapping(self, node: yaml.MappingNode, expected: inspect.StructType | inspect.DictType, path: KeyPath) -> Any:
+        result = {}
+        for name, (key, value) in self._pairs(node, path, 0).items():
+            self._report.lines[(*path, name)] = self._line(key)
+            if isinstance(expected, inspect.DictType):
+                value_type = expected.value_type
+            elif field := next((each for each in expected.fields if each.encode_name == name), None):
+                value_type = field.type
+            else:
+                known = [each.encode_name for each in expected.fields]
+                near = nearest(name, known)
+                hint = f"did you mean {near[0]}?" if near else f"the keys here are {', '.join(known)}"
+                self._report.error(path, f"unknown key {name[:80]!r}; {hint}", self._line(key))
+                continue
+            decoded = self.value(value, value_type, (*path, name))
+            if decoded is not _ABSENT:
+                result[name] = decoded
+            elif isinstance(value_type, inspect.StructType):
+                result[name] = {}
+        return result
+
+    def _pairs(self, node: yaml.MappingNode, path: KeyPath, depth: int) -> dict[str, tuple[yaml.Node, yaml.Node]]:
+        """A mapping's own keys over those that it merges with `<<`."""
+        own: dict[str, tuple[yaml.Node, yaml.Node]] = {}
+        merged: dict[str, tuple[yaml.Node, yaml.Node]] = {}
+        for key, value in node.value:
+            self._count(key)
+            if key.tag == "tag:yaml.org,2002:merge":
+                for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                    self._count(source)
+                    if isinstance(source, yaml.MappingNode) and depth < MAX_DEPTH:
+                        merged = self._pairs(source, path, depth + 1) | merged
+                    else:
+                        self._report.error(path, "<< must merge a mapping other than itself", self._line(key))
+            elif not isinstance(key, yaml.ScalarNode):
+                self._report.error(path, "a key must be a single word", self._line(key))
+            elif key.value in own:
+                first = self._line(own[key.value][0])
+                self._report.error(path, f"{key.value!r} is given twice, first on line {first}", self._line(key))
+            else:
+                own[key.value] = (key, value)
+        return merged | own
+
+    def _wrong(self, node: yaml.Node, wanted: str, path: KeyPath) -> object:
+        found = {yaml.MappingNode: "keys with values", yaml.SequenceNode: "a list"}.get(type(node))
+        # A back end's settings are where someone pastes a secret.
+        found = found or ("other text" if path[:1] == ("backends",) else repr(node.value[:40]))
+        self._report.error(path, f"expected {wanted}, found {found}")
+        return _ABSENT
+
+    def _line(self, node: yaml.Node) -> int:
+        return int(node.start_mark.line) + self._first_line
+
+    def _count(self, node: yaml.Node) -> None:
+        self._nodes += 1
+        self._chars += len(node.value) if isinstance(node, yaml.ScalarNode) else 0
+        if self._nodes > MAX_NODES or self._chars > MAX_TEXT_CHARS:
+            limits = f"{MAX_NODES:,} values or {MAX_TEXT_CHARS // 2**20} MiB"
+            raise self._report.fatal(self._line(node), f"expands, with its aliases, past the limit of {limits}")
+
+
+def _means_absent(text: str, path: KeyPath) -> bool:
+    if path[-2] in ("headers", "params") and str(path[-1]).lower() != "authorization":
+        return not text  # "none" can be a tenant's name or a parameter's value.
+    return is_absent(text)

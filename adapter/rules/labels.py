@@ -1,0 +1,56 @@
+"""Which Prometheus label stands for which Kubernetes resource."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+from adapter.kube.resources import Resource, Resources
+from adapter.rules.schema import ResourceMapping
+from adapter.rules.templates import Template
+
+
+class LabelMap:
+    def __init__(self, spec: ResourceMapping) -> None:
+        self.overrides = spec.overrides
+        self.template = spec.template
+        if self.template and "\0" not in _label(self.template, "\0", ""):
+            raise ValueError("the template must use <<.Resource>>")
+        self._resolved_for: Resources | None = None
+        self._labels: dict[Resource, str] = {}
+
+    def labels(self, known: Resources) -> dict[Resource, str]:
+        """The label of each resource that has one."""
+        if known is not self._resolved_for:
+            by_template = _by_template(self.template, known) if self.template else {}
+            labels = {resource: label for label, resource in by_template.items() if label not in self.overrides}
+            for label, override in self.overrides.items():
+                if resource := known.find(override.resource, override.group):
+                    labels[resource] = label
+            self._labels, self._resolved_for = labels, known
+        return self._labels
+
+    def doubts(self, known: Resources) -> Iterator[str]:
+        for label, override in self.overrides.items():
+            candidates = known.candidates(override.resource, override.group)
+            if not candidates:
+                name = ".".join(filter(None, (override.resource, override.group)))
+                yield f"label {label} stands for {name}, which the cluster does not have yet"
+            elif len(candidates) > 1 and candidates[0].group:
+                others = ", ".join(map(str, candidates[1:]))
+                yield f"label {label} is taken for {candidates[0]} and not {others}; set group to choose"
+
+
+@lru_cache(maxsize=64)
+def _compiled(template: str) -> Template:
+    return Template(template)
+
+
+def _label(template: str, singular: str, group: str) -> str:
+    return _compiled(template).render(Resource=singular, Group=group.replace(".", "_").replace("-", "_"))
+
+
+@lru_cache(maxsize=16)
+def _by_template(template: str, known: Resources) -> dict[str, Resource]:
+    found: dict[str, Resource] = {}
+    for resource in known.all:
+        found.setdefault(_label(template, resource.singular, resource.group), resource)
+    return found

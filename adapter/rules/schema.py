@@ -1,0 +1,136 @@
+"""The shape of a rule file. The reader and the JSON Schema for editors are both driven by these types."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, field
+
+
+def _doc(text: str) -> Meta:
+    return Meta(description=text)
+
+
+class _Section(msgspec.Struct, rename="camel", forbid_unknown_fields=True, kw_only=True):
+    pass
+
+
+class SeriesFilter(_Section):
+    is_: Annotated[str, _doc("Keep series whose name holds this RE2 pattern.")] = field(default="", name="is")
+    is_not: Annotated[str, _doc("Drop series whose name holds this RE2 pattern.")] = ""
+
+
+class Name(_Section):
+    matches: Annotated[str, _doc("RE2, searched in the series name. Also a filter.")] = ""
+    as_: Annotated[str, _doc("The metric's name in the API, with $1 or ${1}.")] = field(default="", name="as")
+
+
+class Override(_Section):
+    group: Annotated[str, _doc("The API group. Left out, it is found by discovery.")] = ""
+    resource: Annotated[str, _doc("Singular or plural.")] = ""
+
+
+class ResourceMapping(_Section):
+    template: Annotated[str, _doc("Gives any resource's label from <<.Resource>> and <<.Group>>.")] = ""
+    overrides: Annotated[dict[str, Override], _doc("Label name to resource.")] = {}
+    namespaced: Annotated[bool, _doc("External rules: false leaves out the caller's namespace.")] = True
+
+
+BackendName = Annotated[str, _doc("A name from backends. Left out, the one that the flags describe.")]
+
+
+class RuleSpec(_Section):
+    series_query: Annotated[str, _doc("A series selector that finds series names and their labels.")] = ""
+    series_filters: list[SeriesFilter] = []
+    resources: ResourceMapping = field(default_factory=ResourceMapping)
+    name: Name = field(default_factory=Name)
+    metrics_query: Annotated[str, _doc("PromQL, as a Go template between << and >>.")] = ""
+    on_nan: Annotated[
+        Literal["zero", "omit"] | None, _doc("What NaN becomes. Default: zero for custom, omit for external.")
+    ] = field(default=None, name="onNaN")
+    default: Annotated[float | None, _doc("The value to serve when a successful query has no series.")] = None
+    backend: BackendName = ""
+
+
+class UsageSpec(_Section):
+    container_query: str = ""
+    node_query: str = ""
+    container_label: str = ""
+    resources: ResourceMapping = field(default_factory=ResourceMapping)
+
+
+class ResourceRulesSpec(_Section):
+    cpu: UsageSpec = field(default_factory=UsageSpec)
+    memory: UsageSpec = field(default_factory=UsageSpec)
+    window: Annotated[str, _doc("The range of the CPU query, as a Prometheus duration.")] = ""
+    backend: BackendName = ""
+
+
+class TlsSpec(_Section):
+    ca_file: str = ""
+    cert_file: str = ""
+    key_file: str = ""
+    server_name: str = ""
+    insecure_skip_verify: bool = False
+
+
+class BasicAuthSpec(_Section):
+    username: str = ""
+    username_file: str = ""
+    password_file: str = ""
+
+
+class OAuth2Spec(_Section):
+    token_url: str = ""
+    client_id: str = ""
+    client_secret_file: str = ""
+    scopes: list[str] = []
+    params: Annotated[dict[str, str], _doc("More form fields for the token request.")] = {}
+    ca_file: Annotated[str, _doc("The CA of the token endpoint.")] = ""
+
+
+class SigV4Spec(_Section):
+    region: str = ""
+    service: str = "aps"
+    profile: str = ""
+
+
+class BackendSpec(_Section):
+    url: str = ""
+    urls: Annotated[list[str], _doc("Replicas with the same data, tried in order.")] = []
+    timeout: Annotated[str, _doc("A duration such as 10s. Left out, --prometheus-timeout.")] = ""
+    verb: Literal["GET", "POST"] = "GET"
+    headers: dict[str, str] = {}
+    header_files: Annotated[dict[str, str], _doc("Header name to the file that holds its value.")] = {}
+    params: Annotated[dict[str, str], _doc("Query parameters for every call.")] = {}
+    namespace_parameter: Annotated[str, _doc("The query parameter that carries the caller's namespace.")] = ""
+    namespaces: Annotated[list[str], _doc("With namespaceParameter: where to list names from the start.")] = []
+    tls: TlsSpec = field(default_factory=TlsSpec)
+    bearer_token_file: str = ""
+    basic_auth: BasicAuthSpec = field(default_factory=BasicAuthSpec)
+    kubeconfig: Annotated[str, _doc("Use the credentials and CA of this kubeconfig.")] = ""
+    in_cluster: Annotated[bool, _doc("Use the pod's service account token and the cluster's CA.")] = False
+    oauth2: OAuth2Spec = field(default_factory=OAuth2Spec)
+    sigv4: SigV4Spec = field(default_factory=SigV4Spec)
+
+
+class RuleFile(_Section):
+    """Rules for metrics-adapter."""
+
+    rules: Annotated[list[RuleSpec], _doc("Rules for custom.metrics.k8s.io.")] = []
+    external_rules: Annotated[list[RuleSpec], _doc("Rules for external.metrics.k8s.io.")] = []
+    resource_rules: Annotated[ResourceRulesSpec | None, _doc("Rules for metrics.k8s.io.")] = None
+    backends: Annotated[dict[str, BackendSpec], _doc("Back ends by name.")] = {}
+
+
+def json_schema() -> dict[str, Any]:
+    """As lenient as the reader: any value may be null, any scalar is text, and a credential may be "none"."""
+    schema = msgspec.json.schema(RuleFile)
+    for section, definition in schema["$defs"].items():
+        for name, rule in definition["properties"].items():
+            notes = {key: rule.pop(key) for key in ("description", "default") if key in rule}
+            for part in (rule, rule.get("additionalProperties", {})):
+                if part.get("type") == "string":
+                    part["type"] = ["string", "number", "boolean"]
+            absent = [None, "", "none"] if section == BackendSpec.__name__ else [None]
+            definition["properties"][name] = {**notes, "anyOf": [rule, {"enum": absent}]}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}

@@ -1,0 +1,122 @@
+"""The serving side of TLS. Certificates and client CAs can change; each handshake gets the current ones."""
+
+import ipaddress
+import logging
+import os
+import ssl
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
+
+from adapter.server.trust import Trust
+from adapter.support.credentials import FromFiles
+from adapter.support.errors import ConfigError
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class KeyPair:
+    cert_file: str
+    key_file: str
+    # The server names that it is for. Empty means those in the certificate.
+    names: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class TlsOptions:
+    cert_dir: str
+    pair: KeyPair | None = None
+    sni_pairs: Sequence[KeyPair] = ()
+    min_version: ssl.TLSVersion = ssl.TLSVersion.TLSv1_2
+    # In OpenSSL's spelling. Empty means Python's defaults.
+    ciphers: Sequence[str] = ()
+
+
+class _Served:
+    def __init__(self, pair: KeyPair, options: TlsOptions, trust: Trust) -> None:
+        self._pair, self._options, self._trust = pair, options, trust
+        self._trusted = trust.current
+        self.names: list[str] = []
+        self._context = FromFiles([pair.cert_file, pair.key_file], self._build)
+
+    def context(self) -> ssl.SSLContext:
+        if self._trusted is not self._trust.current:
+            self._trusted = self._trust.current
+            self._context.expire()
+        return self._context.get()
+
+    def _build(self) -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.minimum_version = self._options.min_version
+        if self._options.ciphers:
+            context.set_ciphers(":".join(self._options.ciphers))
+        context.load_cert_chain(self._pair.cert_file, self._pair.key_file, password="")
+        # A resumed session does not bring the client's intermediate certificates.
+        context.options |= ssl.OP_NO_TICKET
+        context.num_tickets = 0
+        context.verify_mode = ssl.CERT_OPTIONAL
+        context.verify_flags = ssl.VERIFY_X509_PARTIAL_CHAIN
+        if cas := self._trusted.pem():
+            context.load_verify_locations(cadata=cas)
+        self.names = [name.lower() for name in self._pair.names or _names_in(self._pair.cert_file)]
+        return context
+
+
+def serving_context(options: TlsOptions, trust: Trust) -> ssl.SSLContext:
+    default = _Served(options.pair or _self_signed(Path(options.cert_dir)), options, trust)
+    by_name = [_Served(pair, options, trust) for pair in options.sni_pairs]
+
+    def choose(connection: ssl.SSLObject, name: str | None, _: ssl.SSLContext) -> None:
+        name = (name or "").lower()
+        spellings = (name, "*." + name.partition(".")[2])
+        served = next((each for spelling in spellings for each in by_name if spelling in each.names), default)
+        connection.context = served.context()
+
+    listening = default.context()
+    # OpenSSL calls this for every handshake, with a server name or without.
+    listening.sni_callback = choose  # type: ignore[assignment]
+    return listening
+
+
+def _names_in(cert_file: str) -> list[str]:
+    leaf = x509.load_pem_x509_certificates(Path(cert_file).read_bytes())[0]
+    names = [str(each.value) for each in leaf.subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)]
+    for extension in leaf.extensions:
+        if isinstance(extension.value, x509.SubjectAlternativeName):
+            names += extension.value.get_values_for_type(x509.DNSName)
+    return names
+
+
+def _self_signed(folder: Path) -> KeyPair:
+    cert_file, key_file = folder / "apiserver.crt", folder / "apiserver.key"
+    pair = KeyPair(str(cert_file), str(key_file))
+    if os.path.exists(cert_file) or os.path.exists(key_file):
+        return pair
+    key, now = rsa.generate_private_key(65537, 2048), datetime.now(UTC)
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "metrics-adapter")])
+    hosts = [x509.DNSName("localhost"), x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]
+    certificate = (
+        x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number())
+        .not_valid_before(now - timedelta(hours=1))
+        .not_valid_after(now + timedelta(days=365))
+        .add_extension(x509.SubjectAlternativeName(hosts), critical=False)
+        .add_extension(x509.ExtendedKeyUsage([x509.ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
+        .sign(key, hashes.SHA256())
+    )
+    pem, plain = serialization.Encoding.PEM, serialization.NoEncryption()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        key_file.touch(mode=0o600)
+        key_file.write_bytes(key.private_bytes(pem, serialization.PrivateFormat.PKCS8, plain))
+        cert_file.write_bytes(certificate.public_bytes(pem))
+    except OSError as error:
+        fix = "make --cert-dir writable, or pass --tls-cert-file"
+        raise ConfigError(f"cannot write a certificate to {folder}: {error.strerror}; {fix}") from None
+    log.info("generated a self-signed certificate in %s", folder)
+    return pair
