@@ -26,6 +26,11 @@ def decimal_quantity(value: float) -> str:
     return _largest_unit(nanos, 1000, _DECIMAL)
 
 
+def metric_quantity(value: float) -> str:
+    """From 1 up, in thousandths, which is all that the HPA reads and what people can."""
+    return decimal_quantity(round(value, 3) if abs(value) >= 1 else value)
+
+
 def bytes_quantity(value: float) -> str:
     whole = round(min(value, LARGEST))
     return _largest_unit(whole, 1024, _BINARY) if whole >= 1024 else decimal_quantity(whole)

@@ -100,7 +100,9 @@ class Api:
             case ["version"]:
                 major, minor, *_ = __version__.split(".")
                 runtime = f"python{platform.python_version()}"
-                return json_reply({"major": major, "minor": minor, "gitVersion": f"v{__version__}", "compiler": runtime})
+                return json_reply(
+                    {"major": major, "minor": minor, "gitVersion": f"v{__version__}", "compiler": runtime}
+                )
             case [""]:
                 apis = [f"/apis/{group}/{version}" for group, each in routes.VERSIONS.items() for version in each]
                 others = ["/apis", "/metrics", "/openapi/v2", "/openapi/v3", "/version", *_PROBES]

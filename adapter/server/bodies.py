@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from adapter.kube.quantity import bytes_quantity, decimal_quantity
+from adapter.kube.quantity import bytes_quantity, decimal_quantity, metric_quantity
 from adapter.kube.resources import CUSTOM_GROUP, EXTERNAL_GROUP, RESOURCE_GROUP
 from adapter.kube.selectors import Selector, to_object
 from adapter.metrics.answers import Answer, Usage, Value
@@ -107,7 +107,7 @@ async def custom_reply(answer: Answer[Value], version: str, namespace: str, metr
             "describedObject": {"kind": kind, **scope, "name": each.name, "apiVersion": api_version},
             **named,
             "timestamp": format_time(int(each.time)),
-            "value": decimal_quantity(each.value),
+            "value": metric_quantity(each.value),
         }
 
     head = {"kind": "MetricValueList", "apiVersion": f"{CUSTOM_GROUP}/{version}"}
@@ -120,7 +120,7 @@ async def external_reply(answer: Answer[Value], version: str, metric: str) -> Re
             "metricName": metric,
             "metricLabels": each.labels,
             "timestamp": format_time(int(each.time)),
-            "value": decimal_quantity(each.value),
+            "value": metric_quantity(each.value),
         }
 
     head = {"kind": "ExternalMetricValueList", "apiVersion": f"{EXTERNAL_GROUP}/{version}"}

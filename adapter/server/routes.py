@@ -14,7 +14,7 @@ from adapter.support.errors import BadRequest, MethodNotAllowed, NotFound
 
 # The preferred version first.
 VERSIONS = {
-    CUSTOM_GROUP: ("v1beta2", "v1beta1"),
+    CUSTOM_GROUP: ("v1beta1", "v1beta2"),
     EXTERNAL_GROUP: ("v1beta1",),
     RESOURCE_GROUP: ("v1beta1", "v1"),
 }

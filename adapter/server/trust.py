@@ -154,7 +154,9 @@ def _is_ca(_policy: object, _issuer: x509.Certificate, constraints: x509.BasicCo
 
 # The library's defaults are the web's, and demand a subject alternative name that kubeadm does not write.
 _ANY = verification.Criticality.AGNOSTIC
-_LEAF_POLICY = verification.ExtensionPolicy.permit_all().may_be_present(x509.ExtendedKeyUsage, _ANY, _allows_client_auth)
+_LEAF_POLICY = verification.ExtensionPolicy.permit_all().may_be_present(
+    x509.ExtendedKeyUsage, _ANY, _allows_client_auth
+)
 _CA_POLICY = verification.ExtensionPolicy.permit_all().require_present(x509.BasicConstraints, _ANY, _is_ca)
 
 

@@ -1,0 +1,52 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: setup demo test lint format bench bench-scale bench-soak schema lock clean
+
+setup: .venv/installed
+	@$(BIN)/python -m lab.tools
+
+.venv/installed: pyproject.toml constraints.txt
+	@echo "Installing Python packages into .venv"
+	@$(PYTHON) -m venv .venv
+	@$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@touch $@
+
+demo: setup
+	@$(BIN)/python -m lab.demo
+
+test: setup
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: .venv/installed
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+# PEER=path/to/prometheus-adapter makes that the baseline. PODS sets the cluster's size.
+PODS ?= 10000
+bench: setup
+	$(BIN)/python -m lab.bench compare --pods $(PODS) $(if $(PEER),--peer $(PEER))
+
+bench-scale: setup
+	$(BIN)/python -m lab.bench scale
+
+bench-soak: setup
+	$(BIN)/python -m lab.bench soak --pods $(PODS)
+
+schema: .venv/installed
+	$(BIN)/metrics-adapter schema > rules/rules.schema.json
+
+# Pins the newest versions that pyproject.toml allows.
+lock:
+	$(PYTHON) -m venv --clear .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip freeze --exclude-editable > constraints.txt
+
+clean:
+	rm -rf .venv .lab

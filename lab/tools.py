@@ -1,0 +1,55 @@
+"""Installs the lab's programs into .lab/tools, without root: `python -m lab.tools`."""
+
+import asyncio
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+PREFIX = ROOT / ".lab" / "tools"
+PACKAGES = ["kubernetes-server==1.34.3", "kubernetes-client==1.34.3", "etcd==3.4.16", "prometheus==2.34.0"]
+
+
+def program(name: str) -> str:
+    path = PREFIX / "bin" / name
+    if not path.exists():
+        raise RuntimeError(f"{name} is not installed in {PREFIX}; run `make setup`")
+    return str(path)
+
+
+def victoria_metrics() -> str | None:
+    unpacked = PREFIX / "debian" / "usr" / "bin" / "victoria-metrics"
+    return str(unpacked) if unpacked.exists() else shutil.which("victoria-metrics")
+
+
+async def _install_conda_packages() -> None:
+    import rattler
+
+    records = await rattler.solve(["conda-forge"], PACKAGES, virtual_packages=rattler.VirtualPackage.detect())
+    await rattler.install(records, PREFIX, show_progress=sys.stderr.isatty())
+
+
+def _unpack_victoria_metrics() -> None:
+    """conda-forge has no build. Debian's is unpacked, since installing it would start a service."""
+    with tempfile.TemporaryDirectory() as folder:
+        if subprocess.run(["apt-get", "download", "victoria-metrics"], cwd=folder, capture_output=True).returncode == 0:
+            subprocess.run(["dpkg-deb", "-x", next(Path(folder).glob("*.deb")), PREFIX / "debian"], check=True)
+
+
+def main() -> None:
+    stamp = PREFIX / "installed"
+    if not stamp.exists() or stamp.read_text().split() != PACKAGES:
+        print("Installing etcd, Kubernetes and Prometheus from conda-forge", flush=True)
+        asyncio.run(_install_conda_packages())
+        stamp.write_text("\n".join(PACKAGES))
+    if not victoria_metrics() and shutil.which("apt-get"):
+        _unpack_victoria_metrics()
+    # py-rattler's worker threads can crash an interpreter that is shutting down.
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()
