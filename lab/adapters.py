@@ -15,7 +15,6 @@ NAMESPACE = "monitoring"
 COMMAND = (sys.executable, "-m", "adapter")
 GROUP_VERSIONS = (
     ("metrics.k8s.io", "v1beta1"),
-    ("metrics.k8s.io", "v1"),
     ("custom.metrics.k8s.io", "v1beta1"),
     ("custom.metrics.k8s.io", "v1beta2"),
     ("external.metrics.k8s.io", "v1beta1"),
@@ -89,13 +88,13 @@ class Adapter:
         self.process.stop()
         self.admin.close()
 
-    def register(self) -> None:
+    def register(self, *more: tuple[str, str]) -> None:
         """An ExternalName Service makes the aggregator dial loopback; a ClusterIP would not be on this machine."""
         cluster, name = self.cluster, "loopback"
         cluster.apply(
             make("v1", "Service", name, NAMESPACE, spec={"type": "ExternalName", "externalName": "localhost"})
         )
-        for group, version in GROUP_VERSIONS:
+        for group, version in (*GROUP_VERSIONS, *more):
             spec = {
                 "group": group,
                 "version": version,

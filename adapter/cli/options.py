@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 Values = Mapping[str, Any]
 
-_SPELLING = {
+SPELLING = {
     "url": "--prometheus-url",
     "headers": "--prometheus-header",
     "an Authorization header": "--prometheus-header=Authorization",
@@ -54,7 +54,7 @@ def default_backend(flags: Values) -> BackendSpec:
         kubeconfig=file("auth-config"),
         in_cluster=flags["prometheus-auth-incluster"],
     )
-    for problem in backends.problems(spec, _SPELLING):
+    for problem in backends.problems(spec, SPELLING):
         raise ConfigError(problem)
     return spec
 
@@ -69,7 +69,7 @@ def service_settings(flags: Values) -> Settings:
         log.warning("--metrics-max-age is less than --metrics-relist-interval, so it is raised to that")
     return Settings(
         default_backend(flags),
-        _SPELLING,
+        SPELLING,
         timeout=flags["prometheus-timeout"],
         cache_ttl=flags["metrics-cache-ttl"],
         relist_interval=interval,

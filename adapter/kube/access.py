@@ -85,7 +85,7 @@ class Access:
         except Exception as error:  # The loader raises whatever a malformed file leads it to.
             raise ConfigError(f"cannot use the kubeconfig {self._kubeconfig}: {error}") from None
         return Login(
-            server=found.host,
+            server=found.host or "",
             authorization=found.api_key.get("BearerToken", "").strip(),
             ca_file=found.ssl_ca_cert or "",
             cert_file=found.cert_file or "",
@@ -93,7 +93,7 @@ class Access:
             verify=found.verify_ssl,
             server_name=found.tls_server_name,
             proxy=found.proxy,
-            namespace=loader.current_context["context"].get("namespace") or "default",
+            namespace=(loader.current_context or {})["context"].get("namespace") or "default",
         )
 
 

@@ -33,6 +33,7 @@ class _Entry(msgspec.Struct, rename="camel"):
     singular_resource: str = ""
     response_kind: _Named | None = None
     subresources: list[_Named] = []
+    short_names: tuple[str, ...] = ()
 
 
 class _Version(msgspec.Struct):
@@ -51,6 +52,7 @@ class _LegacyEntry(msgspec.Struct, rename="camel"):
     kind: str
     namespaced: bool
     singular_name: str = ""
+    short_names: tuple[str, ...] = ()
 
 
 class _Document(msgspec.Struct):
@@ -115,6 +117,7 @@ class Discovery:
                     version,
                     entry.namespaced,
                     f"{entry.name}/scale" in names,
+                    entry.short_names,
                 )
                 for entry in entries
                 if "/" not in entry.name
@@ -139,4 +142,5 @@ def _aggregated(groups: list[_Group]) -> Iterator[Resource]:
                         version.version,
                         entry.scope == "Namespaced",
                         any(each.subresource == "scale" for each in entry.subresources),
+                        entry.short_names,
                     )

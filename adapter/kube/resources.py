@@ -20,6 +20,7 @@ class Resource:
     version: str = field(compare=False)
     namespaced: bool = field(compare=False)
     scalable: bool = field(default=False, compare=False)
+    short_names: tuple[str, ...] = field(default=(), compare=False)
 
     def __str__(self) -> str:
         return f"{self.plural}.{self.group}" if self.group else self.plural

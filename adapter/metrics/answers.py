@@ -33,7 +33,13 @@ class Value(msgspec.Struct, gc=False):
 
 class Note(NamedTuple):
     subject: str
-    text: str
+    outcome: str
+    reason: str
+    # False where the rule or the object's own state asks for this outcome.
+    is_gap: bool = True
+
+    def __str__(self) -> str:
+        return f"{self.outcome}: {self.reason}"
 
 
 class Step(NamedTuple):

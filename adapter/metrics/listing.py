@@ -50,6 +50,11 @@ class Listing:
         self._named: dict[str, tuple[str | None, ...]] = {}
         self._recent: Cache[Hashable, list[str] | BackendError] = Cache(MAX_LOOKUP_ANSWERS)
 
+    def rejected_by(self, rule: Rule) -> list[str]:
+        """The series names that the seriesQuery finds and this rule's filters do not take."""
+        index = self.rules.index(rule)
+        return sorted(each for each, names in self._named.items() if not names[index] and self._selector.admits(each))
+
     async def relist(self, known: Resources) -> None:
         """Sets `error` instead of raising it, and then keeps the last good names."""
         connection, failure = self.backend.connection, None

@@ -49,7 +49,7 @@ async def _measure(context: Context, answer: Answer[Usage], index: Index, nodes:
             answer.items.append(Usage("", node, min(cpu_time, memory_time), [("", cores, used)]))
         else:
             what = "memory" if node.name in cpu else "CPU"
-            answer.notes.append(Note(node.name, f"left out: it has no {what} sample under its name or addresses"))
+            answer.notes.append(Note(node.name, "left out", f"it has no {what} sample under its name or addresses"))
 
 
 async def _values(

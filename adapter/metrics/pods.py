@@ -47,9 +47,8 @@ def with_fields(records: list[Record], namespace: str, fields: Selector) -> list
 
 
 def no_metrics(kind: str, name: str, answer: Answer[Usage]) -> NotFound:
-    reason = answer.notes[-1].text.removeprefix("left out: ")
     details = {"name": name, "group": RESOURCE_GROUP, "kind": kind}
-    return NotFound(f'{kind}.{RESOURCE_GROUP} "{name}" not found: {reason}', details=details)
+    return NotFound(f'{kind}.{RESOURCE_GROUP} "{name}" not found: {answer.notes[-1].reason}', details=details)
 
 
 async def get_pod(context: Context, answer: Answer[Usage], namespace: str, name: str) -> None:
@@ -140,10 +139,12 @@ def _assemble(answer: Answer[Usage], namespace: str, pod: Record, cpu: Snapshot,
     for name, role, what in gaps:
         if role is Role.RUNNING:
             _ZERO_FILLED[what].inc()
-        answer.notes.append(Note(f"{pod.name}/{name}", f"{what} is reported as 0: it has no sample"))
+        answer.notes.append(
+            Note(f"{pod.name}/{name}", f"{what} is reported as 0", "it has no sample", role is Role.RUNNING)
+        )
     answer.items.append(Usage(namespace, pod, min(cpu.time, memory.time), containers))
 
 
 def _leave_out(answer: Answer[Usage], pod: Record, reason: str) -> None:
     _LEFT_OUT[reason].inc()
-    answer.notes.append(Note(pod.name, f"left out: {_REASONS[reason]}"))
+    answer.notes.append(Note(pod.name, "left out", _REASONS[reason], reason != "not_running"))

@@ -45,9 +45,8 @@ class Service:
     @classmethod
     async def create(cls, rules: RuleSet, settings: Settings, discovery: Discovery, objects: Objects) -> "Service":
         every_rule = [*rules.custom, *rules.external]
-        used = {rule.backend for rule in every_rule} | ({rules.resource.backend} if rules.resource else set())
         connections = {}
-        for name in sorted(used):
+        for name in sorted(rules.used_backends()):
             in_file = name in rules.backends
             spec, spelling = (rules.backends[name], {}) if in_file else (settings.default_backend, settings.spelling)
             try:

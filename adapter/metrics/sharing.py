@@ -5,11 +5,12 @@ import logging
 import math
 import time
 from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
 from functools import partial
 
 from adapter.metrics.demand import LEAD, MAX_NAMESPACE_OBJECTS, Demand, Sizes, batches
 from adapter.metrics.snapshots import Snapshot, arrange
-from adapter.prometheus.client import Backend
+from adapter.prometheus.client import Backend, Evaluation
 from adapter.rules.queries import Query
 from adapter.support import telemetry
 from adapter.support.cache import Cache
@@ -36,10 +37,21 @@ async def result(lookup: Lookup) -> Snapshot:
     return lookup if isinstance(lookup, Snapshot) else await lookup
 
 
+@dataclass
+class Sent:
+    """A query as it went to the back end, for `explain`. No evaluation means that it failed."""
+
+    query: Query
+    text: str
+    tenant: str
+    evaluation: Evaluation | None = None
+
+
 class Sharing:
     def __init__(self, ttl: float) -> None:
         self.ttl = ttl
         self.cache: Cache[Hashable, Snapshot] = Cache(MAX_CACHED_OBJECTS)
+        self.trace: list[Sent] | None = None
         self._shared: dict[tuple[Backend, Query], SharedQuery] = {}
 
     def of(self, backend: Backend, query: Query, sizes: Sizes, *, first_wins: bool = False) -> "SharedQuery":
@@ -59,7 +71,7 @@ class SharedQuery:
     """One rule's query for one series and selector, across all its callers."""
 
     def __init__(self, sharing: Sharing, backend: Backend, query: Query, sizes: Sizes, first_wins: bool) -> None:
-        self._cache, self._ttl = sharing.cache, sharing.ttl
+        self._sharing, self._cache, self._ttl = sharing, sharing.cache, sharing.ttl
         self._backend, self._query, self._sizes, self._first_wins = backend, query, sizes, first_wins
         self._confined = bool(backend.connection.namespace_parameter)
         self._separable = not query.why_not_wide()
@@ -148,9 +160,16 @@ class SharedQuery:
         rows = {name: row for part in parts for name, row in part.rows.items()}
         return Snapshot(min(part.time for part in parts), rows)
 
+    async def _send(self, text: str, tenant: str) -> Evaluation:
+        sent = Sent(self._query, text, tenant)
+        if self._sharing.trace is not None:
+            self._sharing.trace.append(sent)
+        sent.evaluation = await self._backend.query(text, tenant)
+        return sent.evaluation
+
     async def _evaluate(self, text: str, tenant: str) -> Snapshot:
         expires = time.monotonic() + self._ttl
-        evaluation = await self._backend.query(text, tenant)
+        evaluation = await self._send(text, tenant)
         snapshot = (await arrange(self._backend.who, evaluation, self._query, first_wins=self._first_wins))[""]
         weight = len(evaluation.samples) + _ENTRY_WEIGHT + len(text) // 200
         self._cache.put(self._key(text, tenant), snapshot, expires - time.monotonic(), weight)
@@ -188,7 +207,7 @@ class SharedQuery:
         try:
             async with asyncio.timeout(backend.connection.timeout), self._slots:
                 expires = time.monotonic() + self._ttl
-                evaluation = await backend.query(self._query.wide(batch), backend.tenant(batch[0]))
+                evaluation = await self._send(self._query.wide(batch), backend.tenant(batch[0]))
                 snapshots = await arrange(
                     backend.who, evaluation, self._query, first_wins=self._first_wins, namespaces=batch
                 )

@@ -49,7 +49,7 @@ async def custom(
                 await asyncio.sleep(0)
         if name != ALL and not answer.items:
             subject += f" {name}"
-            raise NotFound(answer.notes[-1].text.removeprefix("left out: "))
+            raise NotFound(answer.notes[-1].reason)
     except NotFound as reason:
         raise _not_found(metric, subject, reason) from None
 
@@ -124,5 +124,5 @@ def _served(answer: Answer[Value], rule: Rule, subject: str, sample: float | Non
         served, note = None, "its value is infinite"
     else:
         served, note = math.copysign(LARGEST, sample), "its value is more than the HPA can read"
-    answer.notes.append(Note(subject, f"left out: {note}" if served is None else f"served as {served:g}: {note}"))
+    answer.notes.append(Note(subject, "left out" if served is None else f"served as {served:g}", note, served is None))
     return served

@@ -32,11 +32,9 @@ MAX_GET_CHARS = 7000
 
 @dataclass(frozen=True)
 class Evaluation:
-    query: str
     time: float
     samples: list[answers.Sample]
     is_scalar: bool
-    tenant: str
 
 
 @dataclass(frozen=True)
@@ -60,7 +58,6 @@ class Backend:
         self.name = name
         self.connection = connection
         self.who = "Prometheus" if name == "default" else f"Prometheus back end {name}"
-        self.on_evaluation: Callable[[Evaluation], None] | None = None
         self._session = new_session(MAX_CONNECTIONS)
         self._proxies = {url: proxy_for(url) for url in connection.urls}
         self._current = 0
@@ -85,10 +82,7 @@ class Backend:
         now = round(time.time(), 3)
         params = [("query", query), ("time", str(now)), ("timeout", f"{self.connection.timeout:g}")]
         data = await self._call("/api/v1/query", params, tenant, answers.Result)
-        evaluation = Evaluation(query, now, *answers.samples(self.who, data), tenant)
-        if self.on_evaluation:
-            self.on_evaluation(evaluation)
-        return evaluation
+        return Evaluation(now, *answers.samples(self.who, data))
 
     async def query_range(self, query: str, seconds: float, step: float, tenant: str = "") -> list[answers.Range]:
         params = [("query", query), ("step", f"{step:g}"), *_last(seconds)]

@@ -118,7 +118,7 @@ class _Decoder:
         return merged | own
 
     def _wrong(self, node: yaml.Node, wanted: str, path: KeyPath) -> object:
-        found = {yaml.MappingNode: "keys with values", yaml.SequenceNode: "a list"}.get(type(node))
+        found = {"mapping": "keys with values", "sequence": "a list"}.get(getattr(node, "id", ""))
         # A back end's settings are where someone pastes a secret.
         found = found or ("other text" if path[:1] == ("backends",) else repr(node.value[:40]))
         self._report.error(path, f"expected {wanted}, found {found}")

@@ -34,7 +34,9 @@ def compose(content: bytes | str, report: Report, first_line: int = 1) -> list[y
         for event in yaml.parse(content, yaml.CSafeLoader):
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
             if depth > MAX_DEPTH:
-                raise report.fatal(event.start_mark.line + first_line, f"nests deeper than {MAX_DEPTH} levels")
+                raise report.fatal(
+                    getattr(event.start_mark, "line", 0) + first_line, f"nests deeper than {MAX_DEPTH} levels"
+                )
         return [node for node in yaml.compose_all(content, yaml.CSafeLoader) if not is_null(node)]
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0

@@ -57,6 +57,11 @@ class Query(NamedTuple):
             scope = text.matcher(str(self.object_label), "!=", "")
         return self._render([*self._selector_matchers(), scope], self._grouping(self.namespace_label))
 
+    def is_same_for_all(self) -> bool:
+        """Whether callers with one selector send one text, which is then shared as it is."""
+        has_callers_part = self.template.uses("LabelMatchers") or self.template.uses("LabelValuesByName")
+        return not has_callers_part or not (self.object_label or self.namespace_label)
+
     def why_not_wide(self) -> str:
         return _why_not_wide(self._replace(selector=()))
 
@@ -101,7 +106,7 @@ class Query(NamedTuple):
 def _why_not_wide(query: Query) -> str:
     if not query.template.is_plain:
         return "its template does more than insert .Series, .LabelMatchers and .GroupBy"
-    if not query.template.uses("LabelMatchers") or not (query.object_label or query.namespace_label):
+    if query.is_same_for_all():
         return "it is the same for every caller"
     if query.object_label == query.namespace_label:
         return "the object and the namespace have the same label"

@@ -99,6 +99,10 @@ class RuleSet:
     def usage_rules(self) -> list[UsageRule]:
         return [self.resource.cpu, self.resource.memory] if self.resource else []
 
+    def used_backends(self) -> set[str]:
+        users: list[Rule | ResourceRules | None] = [*self.custom, *self.external, self.resource]
+        return {each.backend for each in users if each}
+
     def where(self, rule: Rule | UsageRule) -> str:
         return f"{self.report.file}:{self.report.line_of(rule.path)}"
 

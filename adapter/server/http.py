@@ -124,7 +124,7 @@ class HttpServer:
             max_field_size=MAX_HEADER_BYTES,
             max_headers=MAX_HEADERS,
             auto_decompress=False,
-            access_log=None,
+            access_log=_SILENT,
             logger=_SILENT,
         )
 

@@ -64,7 +64,7 @@ def negotiate(accept: str, offered: Collection[Shape] = ()) -> Shape:
 
 @lru_cache(maxsize=64)
 def _acceptable_shapes(accept: str) -> list[Shape]:
-    ranked = []
+    ranked: list[tuple[float, int, int, Shape]] = []
     for clause in (accept.strip() or JSON).split(","):
         media, *rest = (part.strip() for part in clause.split(";"))
         parameters = {key.strip(): value.strip() for key, _, value in (part.partition("=") for part in rest)}

@@ -12,6 +12,7 @@ from pathlib import Path
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
+from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from adapter.server.trust import Trust
 from adapter.support.credentials import FromFiles
@@ -80,7 +81,7 @@ def serving_context(options: TlsOptions, trust: Trust) -> ssl.SSLContext:
 
     listening = default.context()
     # OpenSSL calls this for every handshake, with a server name or without.
-    listening.sni_callback = choose  # type: ignore[assignment]
+    listening.sni_callback = choose
     return listening
 
 
@@ -106,7 +107,7 @@ def _self_signed(folder: Path) -> KeyPair:
         .not_valid_before(now - timedelta(hours=1))
         .not_valid_after(now + timedelta(days=365))
         .add_extension(x509.SubjectAlternativeName(hosts), critical=False)
-        .add_extension(x509.ExtendedKeyUsage([x509.ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
+        .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
         .sign(key, hashes.SHA256())
     )
     pem, plain = serialization.Encoding.PEM, serialization.NoEncryption()

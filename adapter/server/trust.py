@@ -12,6 +12,7 @@ import msgspec
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 from cryptography.x509 import verification
+from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from adapter.kube.client import KubeClient, decode
 from adapter.kube.watching import Watch
@@ -142,7 +143,7 @@ def presented_chain(connection: ssl.SSLObject | None) -> list[x509.Certificate]:
 
 
 def _allows_client_auth(_policy: object, _leaf: x509.Certificate, usage: x509.ExtendedKeyUsage | None) -> None:
-    allowed = {x509.ExtendedKeyUsageOID.CLIENT_AUTH, x509.ExtendedKeyUsageOID.ANY_EXTENDED_KEY_USAGE}
+    allowed = {ExtendedKeyUsageOID.CLIENT_AUTH, ExtendedKeyUsageOID.ANY_EXTENDED_KEY_USAGE}
     if usage is not None and not allowed.intersection(usage):
         raise ValueError("the certificate is not for clients")
 

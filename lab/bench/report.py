@@ -58,7 +58,8 @@ def chart(columns: Mapping[str, Figures]) -> str:
     rows, colours = [row for row in ROWS if row.target], ("#9aa5b1", "#1f6feb")
     height = 50 + 44 * len(rows)
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="760" height="{height}" font-family="sans-serif" font-size="13">',
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="760" height="{height}" '
+        'font-family="sans-serif" font-size="13">',
         f'<rect width="760" height="{height}" fill="white"/>',
     ]
     for index, (name, colour) in enumerate(zip(columns, colours, strict=True)):

@@ -1,0 +1,144 @@
+"""A read-only view of the cluster, and scale targets resolved as the HPA controller resolves them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from adapter.kube.client import KubeClient
+from adapter.kube.discovery import Discovery
+from adapter.kube.resources import CUSTOM_GROUP, NAMESPACES, Resource
+from adapter.kube.selectors import Selector, parse_selector
+from adapter.support.cache import Cache
+from adapter.support.errors import AdapterError, ConfigError, KubeError, nearest
+
+Json = dict[str, Any]
+
+HPAS = Resource(
+    "autoscaling", "horizontalpodautoscalers", "horizontalpodautoscaler", "HorizontalPodAutoscaler", "v2", True
+)
+
+
+class Fault(AdapterError):
+    """Something in the cluster that stops an autoscaler."""
+
+    def __init__(self, check: str, cause: str, fix: str) -> None:
+        super().__init__(cause)
+        self.check, self.cause, self.fix = check, cause, fix
+
+
+@dataclass(frozen=True)
+class Scale:
+    replicas: int
+    selector: Selector
+
+
+def title(item: Json) -> str:
+    return f"{item['metadata']['namespace']}/{item['metadata']['name']}"
+
+
+def group_of(reference: Json) -> str:
+    return str(reference.get("apiVersion", "")).rpartition("/")[0]
+
+
+class Cluster:
+    def __init__(self, client: KubeClient, discovery: Discovery) -> None:
+        self.client = client
+        self.discovery = discovery
+        self._documents: Cache[str, tuple[Json | None]] = Cache(64)
+
+    async def find(self, path: str) -> Json | None:
+        try:
+            return await self.client.get_object(path)
+        except KubeError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    async def document(self, path: str) -> Json | None:
+        """An object that many checks need, read once. None if it cannot be read."""
+
+        async def load() -> tuple[Json | None]:
+            try:
+                found = await self.find(path)
+            except KubeError:
+                found = None
+            self._documents.put(path, (found,), 3600)
+            return (found,)
+
+        return (await self._documents.fetch(path, load))[0]
+
+    async def hpas(self, namespace: str, name: str = "") -> list[Json]:
+        found = await self.client.list_objects(HPAS.path(namespace))
+        if name and not (named := [each for each in found if each["metadata"]["name"] == name]):
+            near = nearest(name, (each["metadata"]["name"] for each in found))
+            where = f" in the namespace {namespace}" if namespace else ""
+            raise ConfigError(f"there is no HPA {name}{where}" + (f"; did you mean {near[0]}?" if near else ""))
+        if not found and namespace and await self._is_missing(NAMESPACES.path(name=namespace)):
+            raise ConfigError(f"there is no namespace {namespace}")
+        return named if name else found
+
+    async def custom_version(self) -> str:
+        """The controller uses the group's preferred version, among those that answer."""
+        group = await self.document(f"/apis/{CUSTOM_GROUP}") or {}
+        versions = [each["version"] for each in group.get("versions", ())]
+        for version in versions:
+            if len(versions) == 1 or await self.document(f"/apis/{CUSTOM_GROUP}/{version}"):
+                return str(version)
+        return "v1beta2"
+
+    def resource_of(self, reference: Json) -> Resource | None:
+        """By group and kind. The controller ignores the version, so apps/v1beta1 still works."""
+        candidates = self.discovery.resources.of_kind(reference["kind"])
+        return next((each for each in candidates if each.group == group_of(reference)), None)
+
+    async def target(self, namespace: str, reference: Json) -> tuple[Resource, Json]:
+        resource = self.resource_of(reference)
+        if resource and (found := await self.find(resource.path(namespace, reference["name"]))):
+            return resource, found
+        raise await self._missing_target(namespace, reference, resource)
+
+    async def scale(self, namespace: str, reference: Json) -> Scale:
+        kind, name, resource = reference["kind"], reference["name"], self.resource_of(reference)
+        scale = await self.find(f"{resource.path(namespace, name)}/scale") if resource else None
+        if scale is None:
+            resource, _ = await self.target(namespace, reference)
+            fix = "Add subresources.scale to its CRD, or point scaleTargetRef at the workload that it manages."
+            raise Fault("target", f"{kind} {name} exists, but {resource} have no scale subresource.", fix)
+        if not (selector := scale.get("status", {}).get("selector")):
+            fix = "Set subresources.scale.labelSelectorPath in its CRD, and have its controller fill that field."
+            raise Fault(
+                "target", f"The scale of {kind} {name} has no selector, which the HPA controller requires.", fix
+            )
+        return Scale(scale.get("spec", {}).get("replicas", 0), parse_selector(selector))
+
+    async def _is_missing(self, path: str) -> bool:
+        try:
+            return await self.find(path) is None
+        except KubeError:
+            return False
+
+    async def _missing_target(self, namespace: str, reference: Json, named: Resource | None) -> Fault:
+        kind, name, group = reference["kind"], reference["name"], group_of(reference)
+        known = self.discovery.resources
+        shown = f"the API group {group}" if group else "the core API group"
+        if named:
+            cause = f"There is no {kind} {name} in {shown}"
+        elif group in known.groups:
+            cause = f"There is no kind {kind} in {shown}"
+        else:
+            cause = f"The API group {group} is not served by this cluster"
+        for other in known.all:
+            if (
+                other != named
+                and other.kind.lower() == kind.lower()
+                and await self.document(other.path(namespace, name))
+            ):
+                fix = f"Set scaleTargetRef to apiVersion {other.api_version}, kind {other.kind}."
+                return Fault("target", f"{cause}, but {other.kind} {name} exists in {other.api_version}.", fix)
+        if named:
+            listed = await self.document(named.path(namespace)) or {}
+            near = nearest(name, (each["metadata"]["name"] for each in listed.get("items", ())))
+            fix = f"Did you mean {near[0]}? Correct scaleTargetRef.name." if near else "Create it, or correct the name."
+        else:
+            near = nearest(kind, (each.kind for each in known.all if each.scalable))
+            fix = "Correct scaleTargetRef, or install its CRD." + (f" Did you mean {near[0]}?" if near else "")
+        return Fault("target", f"{cause}.", fix)

@@ -1,0 +1,125 @@
+"""Puts every HPA's requests to the adapter in the cluster and to our code, and lists where they differ."""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Iterator
+from functools import partial
+
+import msgspec
+
+from adapter.diagnose.asking import Reading, Request, ask_cluster, ask_ours, requests_of
+from adapter.diagnose.cluster import Cluster, Fault, Json, title
+from adapter.diagnose.doctor import HPAS_AT_ONCE
+from adapter.diagnose.terminal import BAD, GOOD, QUIET, Terminal, counted, progress
+from adapter.kube.quantity import bytes_quantity, metric_quantity
+from adapter.kube.resources import RESOURCE_GROUP
+from adapter.metrics.answers import Answer
+from adapter.metrics.context import Context
+from adapter.support.errors import BackendError, BadRequest, KubeError, QueryRefused, StatusError
+from adapter.support.tasks import gather_limited
+
+# prometheus-adapter truncates each number to thousandths.
+ROUNDING = 0.001
+
+
+class Difference(msgspec.Struct):
+    hpa: str
+    request: str
+    subject: str
+    registered: str
+    ours: str
+
+
+class Comparison(msgspec.Struct):
+    tolerance: float
+    requests: int = 0
+    differences: list[Difference] = []
+    skipped: list[str] = []
+
+    @property
+    def exit_code(self) -> int:
+        return 1 if self.differences else 2 if self.skipped and not self.requests else 0
+
+    def show(self, terminal: Terminal) -> None:
+        if self.differences:
+            head = ["HPA", "METRIC", "OBJECT", "REGISTERED ADAPTER", "THIS ADAPTER"]
+            terminal.table(map(msgspec.structs.astuple, self.differences), head)
+            terminal.line()
+        for reason in self.skipped:
+            terminal.line(("Not compared: ", QUIET), reason)
+        summary = f"{counted(self.requests, 'request')}, {counted(len(self.differences), 'difference')}"
+        terminal.line((f"{summary} beyond {self.tolerance * 100:g}%.", BAD if self.differences else GOOD))
+
+
+async def compare(cluster: Cluster, context: Context, namespace: str, tolerance: float) -> Comparison:
+    hpas, report = await cluster.hpas(namespace), Comparison(tolerance)
+    with progress("Comparing HPAs", len(hpas)) as advance:
+
+        async def compare_one(hpa: Json) -> None:
+            await _compare_hpa(cluster, context, hpa, report)
+            advance()
+
+        await gather_limited([partial(compare_one, hpa) for hpa in hpas], HPAS_AT_ONCE)
+    report.differences.sort(key=msgspec.structs.astuple)
+    report.skipped.sort()
+    return report
+
+
+async def _compare_hpa(cluster: Cluster, context: Context, hpa: Json, report: Comparison) -> None:
+    try:
+        scale = await cluster.scale(hpa["metadata"]["namespace"], hpa["spec"]["scaleTargetRef"])
+    except (Fault, BadRequest) as fault:
+        report.skipped.append(f"{title(hpa)}: {fault}")
+        return
+    for request in requests_of(cluster, hpa, scale.selector):
+        if isinstance(request, Fault):
+            report.skipped.append(f"{title(hpa)}: {request}")
+            continue
+        theirs, ours = await asyncio.gather(
+            _outcome(ask_cluster(cluster, request)), _outcome(ask_ours(context, request, Answer()))
+        )
+        report.requests += 1
+        for difference in _differences(request, theirs, ours, report.tolerance):
+            report.differences.append(Difference(title(hpa), str(request), *difference))
+
+
+async def _outcome(asking: Awaitable[Reading]) -> Reading | str:
+    """The reading, or the error that the HPA would get. Raises if it is this command that cannot get through."""
+    try:
+        return await asking
+    except KubeError as error:
+        if error.status in (0, 401, 403):
+            raise
+        return f"error: {error.private or error.message}"
+    except StatusError as error:
+        if isinstance(error, BackendError) and not isinstance(error, QueryRefused):
+            raise
+        return f"error: {error}"
+
+
+def _differences(
+    request: Request, theirs: Reading | str, ours: Reading | str, tolerance: float
+) -> Iterator[tuple[str, str, str]]:
+    if isinstance(theirs, str) or isinstance(ours, str):
+        # To the HPA, an error and an empty answer are the same.
+        if any(isinstance(each, Reading) and each.values for each in (theirs, ours)):
+            yield "all", _summary(theirs), _summary(ours)
+        return
+    for subject in sorted(theirs.values.keys() | ours.values.keys()):
+        old, new = theirs.values.get(subject), ours.values.get(subject)
+        rounding = ROUNDING * max(1, len(theirs.containers.get(subject, ())))
+        if old is None or new is None or not math.isclose(old, new, rel_tol=tolerance, abs_tol=rounding):
+            yield subject, _shown(request, theirs, subject), _shown(request, ours, subject)
+
+
+def _summary(outcome: Reading | str) -> str:
+    return outcome if isinstance(outcome, str) else counted(len(outcome.values), "value")
+
+
+def _shown(request: Request, reading: Reading, subject: str) -> str:
+    if subject not in reading.values:
+        return f"discarded: {reading.discarded[subject]}" if subject in reading.discarded else "no value"
+    spell = bytes_quantity if (request.group, request.metric) == (RESOURCE_GROUP, "memory") else metric_quantity
+    containers = {} if request.container else reading.containers.get(subject, {})
+    parts = ", ".join(f"{name or '(unnamed)'} {spell(value or 0)}" for name, value in sorted(containers.items()))
+    return spell(reading.values[subject]) + (f" ({parts})" if len(containers) > 1 else "")

@@ -1,0 +1,1 @@
+"""Turns KEDA ScaledObjects into plain HPAs and rules."""
