@@ -15,7 +15,12 @@ setup: .venv/installed
 demo: setup
 	@$(BIN)/python -m lab.demo
 
-test: setup
+# The test of the Dockerfile installs from these, so that it needs no network.
+.lab/wheels: .venv/installed
+	@$(BIN)/pip wheel --quiet --wheel-dir $@ --constraint constraints.txt '.[aws]' hatchling
+	@touch $@
+
+test: setup .lab/wheels
 	$(BIN)/pytest $(ARGS)
 
 lint: .venv/installed

@@ -15,6 +15,7 @@ NAMESPACE = "monitoring"
 COMMAND = (sys.executable, "-m", "adapter")
 GROUP_VERSIONS = (
     ("metrics.k8s.io", "v1beta1"),
+    ("metrics.k8s.io", "v1"),
     ("custom.metrics.k8s.io", "v1beta1"),
     ("custom.metrics.k8s.io", "v1beta2"),
     ("external.metrics.k8s.io", "v1beta1"),
@@ -88,13 +89,13 @@ class Adapter:
         self.process.stop()
         self.admin.close()
 
-    def register(self, *more: tuple[str, str]) -> None:
+    def register(self, group_versions: Sequence[tuple[str, str]] = GROUP_VERSIONS) -> None:
         """An ExternalName Service makes the aggregator dial loopback; a ClusterIP would not be on this machine."""
         cluster, name = self.cluster, "loopback"
         cluster.apply(
             make("v1", "Service", name, NAMESPACE, spec={"type": "ExternalName", "externalName": "localhost"})
         )
-        for group, version in (*GROUP_VERSIONS, *more):
+        for group, version in group_versions:
             spec = {
                 "group": group,
                 "version": version,
@@ -104,11 +105,11 @@ class Adapter:
                 "versionPriority": {"v1": 50, "v1beta1": 100, "v1beta2": 200}[version],
             }
             cluster.apply(make("apiregistration.k8s.io/v1", "APIService", f"{version}.{group}", spec=spec))
-        self.wait_until_registered()
+        self.wait_until_registered(group_versions)
 
-    def wait_until_registered(self) -> None:
+    def wait_until_registered(self, group_versions: Sequence[tuple[str, str]] = GROUP_VERSIONS) -> None:
         api = self.cluster.api
-        for group, version in GROUP_VERSIONS:
+        for group, version in group_versions:
             path = f"/apis/{group}/{version}"
             wait_for(lambda: api.get(path).is_success, f"the aggregator to reach {path}")  # noqa: B023
         accept = {"Accept": "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"}

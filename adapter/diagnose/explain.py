@@ -103,7 +103,7 @@ async def explain(context: Context, request: Request | Fault) -> Explanation:
 
 async def _trace(context: Context, step: Step, sent: Sent) -> QueryTrace:
     rules = context.rules
-    rule = next(each for each in (*rules.custom, *rules.external, *rules.usage_rules) if each.id == step.rule)
+    rule = next(each for each in rules.every_rule if each.id == step.rule)
     trace = QueryTrace(step.rule, rules.where(rule), step.backend.name, step.query.series, sent.text, None)
     if sent.evaluation:
         trace.result = [Row(each.metric, each.value[1]) for each in sent.evaluation.samples]

@@ -44,7 +44,6 @@ class Service:
 
     @classmethod
     async def create(cls, rules: RuleSet, settings: Settings, discovery: Discovery, objects: Objects) -> "Service":
-        every_rule = [*rules.custom, *rules.external]
         connections = {}
         for name in sorted(rules.used_backends()):
             in_file = name in rules.backends
@@ -55,7 +54,7 @@ class Service:
                 where = f"{rules.report.file}:{rules.report.line_of(('backends', name))}: backends.{name}: "
                 raise ConfigError(f"{where if in_file else ''}{error}") from None
         backends = {name: Backend(name, each) for name, each in connections.items()}
-        health = RuleHealth([*(rule.id for rule in every_rule), *(rule.id for rule in rules.usage_rules)])
+        health = RuleHealth(rule.id for rule in rules.every_rule)
         catalog = Catalog(rules, backends, discovery, health, settings.max_age)
         return cls(Context(rules, backends, discovery, objects, catalog, Sharing(settings.cache_ttl), health), settings)
 

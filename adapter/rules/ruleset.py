@@ -99,6 +99,10 @@ class RuleSet:
     def usage_rules(self) -> list[UsageRule]:
         return [self.resource.cpu, self.resource.memory] if self.resource else []
 
+    @property
+    def every_rule(self) -> list[Rule | UsageRule]:
+        return [*self.custom, *self.external, *self.usage_rules]
+
     def used_backends(self) -> set[str]:
         users: list[Rule | ResourceRules | None] = [*self.custom, *self.external, self.resource]
         return {each.backend for each in users if each}

@@ -45,7 +45,7 @@ def read_target(method: str, url: str) -> Target:
     if "" in parts or not path.isprintable():
         raise BadRequest("invalid request path")
     group, version, rest = parts[1] if start == 3 else "", parts[start - 1], parts[start:]
-    verb, regular, namespace = _VERBS.get(method, method.lower()), True, ""
+    verb, regular, namespace = _VERBS.get(method, ""), True, ""
     if rest[0] in ("watch", "proxy") and len(rest) > 1:
         verb, rest, regular = rest[0], rest[1:], False
     if rest[0] == "namespaces" and len(rest) > 1:

@@ -56,7 +56,7 @@ class Bench:
             first.check("custom", body)
             async with load.probing():
                 await asyncio.to_thread(adapter.wait_until_ready, 300)
-                await asyncio.to_thread(adapter.register)
+                await asyncio.to_thread(adapter.register, [("metrics.k8s.io", "v1beta1")])
                 await asyncio.sleep(6)
             yield adapter, load, took
         finally:
@@ -80,6 +80,7 @@ class Bench:
                         samples[key].append(value)
                 samples["memory"].append(adapter.process.memory_mib("VmHWM"))
                 samples["probe"].append(load.slowest_probe * 1000)
+                print(", ".join(f"{key} {each[-1]:.2f}" for key, each in samples.items()), flush=True)
         return {key: (max if key in ("memory", "probe") else statistics.median)(each) for key, each in samples.items()}
 
     def _top(self) -> float:

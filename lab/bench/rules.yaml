@@ -1,5 +1,5 @@
 # What a large cluster commonly runs: catch-all custom rules as in the community Helm chart, and resource
-# queries of the shape that kube-prometheus ships.
+# queries as kube-prometheus ships them, less their pod!="": that alone makes a query for ten pods six times slower.
 rules:
 - seriesQuery: &applications '{namespace!="",pod!="",__name__!~"container_.*"}'
   seriesFilters: [{isNot: _total$}]
@@ -14,7 +14,7 @@ resourceRules:
   cpu:
     containerLabel: container
     containerQuery: |
-      sum by (<<.GroupBy>>) (irate(container_cpu_usage_seconds_total{<<.LabelMatchers>>,container!="",pod!=""}[2m]))
+      sum by (<<.GroupBy>>) (irate(container_cpu_usage_seconds_total{<<.LabelMatchers>>,container!=""}[2m]))
     nodeQuery: sum by (<<.GroupBy>>) (1 - irate(node_cpu_seconds_total{<<.LabelMatchers>>,mode="idle"}[2m]))
     resources: &labels
       overrides:
@@ -24,6 +24,6 @@ resourceRules:
   memory:
     containerLabel: container
     containerQuery: |
-      sum by (<<.GroupBy>>) (container_memory_working_set_bytes{<<.LabelMatchers>>,container!="",pod!=""})
+      sum by (<<.GroupBy>>) (container_memory_working_set_bytes{<<.LabelMatchers>>,container!=""})
     nodeQuery: sum by (<<.GroupBy>>) (node_memory_MemTotal_bytes{<<.LabelMatchers>>})
     resources: *labels

@@ -10,7 +10,7 @@ from adapter.rules.schema import BackendSpec
 from adapter.support.credentials import is_absent
 
 # For each of KEDA's authModes: its parameters, and where each goes in a back end.
-_MODES = {
+_MODES: dict[str, dict[str, tuple[str, ...]]] = {
     "bearer": {"bearerToken": ("bearerTokenFile",)},
     "basic": {"username": ("basicAuth", "usernameFile"), "password": ("basicAuth", "passwordFile")},
     "tls": {"cert": ("tls", "certFile"), "key": ("tls", "keyFile")},
