@@ -1,0 +1,13 @@
+# For the Prometheus Operator, and for a Grafana that loads dashboards from labelled ConfigMaps.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+resources:
+- alerts.yaml
+- scrape.yaml
+configMapGenerator:
+- name: metrics-adapter-dashboard
+  namespace: metrics-adapter
+  files: [metrics-adapter.json=dashboard.json]
+  options:
+    disableNameSuffixHash: true
+    labels: {grafana_dashboard: "1"}
