@@ -1,0 +1,88 @@
+"""The shipped alerts and dashboard, evaluated by a real Prometheus that scrapes a real adapter."""
+
+import json
+import re
+import time
+
+import yaml
+
+from lab import workloads
+from lab.prometheus import Prometheus, Series
+from tests.e2e.helpers import EXTERNAL, RESOURCE, ROOT, RULES, eventually, gauge, measured_workload
+
+MONITORING = ROOT / "manifests" / "components" / "monitoring"
+SKIPPED = "cluster_autoscaler_skipped_scale_events_count"
+
+
+def alert_groups():
+    """The alerts as shipped, and a copy with seconds for minutes, which a test can wait for."""
+    [shipped] = yaml.safe_load((MONITORING / "alerts.yaml").read_text())["spec"]["groups"]
+    quick = yaml.safe_load(re.sub(r"\b(\d+)m\b", r"\1s", yaml.safe_dump(shipped, width=10_000)))
+    return {"groups": [shipped, quick | {"name": "quick"}]}
+
+
+def watching(adapter, cluster, folder):
+    (folder / "alerts.yaml").write_text(yaml.safe_dump(alert_groups()))
+    job = {
+        "job_name": "metrics-adapter",
+        "scheme": "https",
+        "tls_config": {"insecure_skip_verify": True},
+        "authorization": {"credentials": cluster.tokens["admin"]},
+        "static_configs": [{"targets": [f"127.0.0.1:{adapter.port}"]}],
+    }
+    intervals = {"scrape_interval": "500ms", "evaluation_interval": "500ms"}
+    config = {"global": intervals, "scrape_configs": [job], "rule_files": [str(folder / "alerts.yaml")]}
+    return Prometheus(folder / "monitor", config)
+
+
+def test_every_alert_is_silent_when_healthy_and_fires_in_its_situation(
+    cluster, prometheus, start, proxy, ns, tmp_path, request
+):
+    measured_workload(cluster, prometheus, ns)
+    prometheus.write([gauge("queue_alerted", 1, ns, queue="q")])
+    front, rules = proxy(), yaml.safe_load(RULES.read_text())
+    (config := tmp_path / "config.yaml").write_text(yaml.safe_dump(rules))
+    adapter = start("--metrics-cache-ttl=0", rules=config, url=front.url)
+    monitor = watching(adapter, cluster, tmp_path)
+    request.addfinalizer(monitor.stop)
+
+    def alerts(group, *states):
+        for path in (f"{RESOURCE}/namespaces/{ns}/pods", f"{EXTERNAL}/namespaces/{ns}/queue_alerted"):
+            adapter.admin.get(path)
+        groups = monitor.http.get("/api/v1/rules").json()["data"]["groups"]
+        found = next(each["rules"] for each in groups if each["name"] == group)
+        assert not any(each["health"] == "err" or "<error" in str(each["alerts"]) for each in found)
+        return {each["name"] for each in found if each["state"] in states}
+
+    # Skipped scale-ups long ago, and skipped scale-downs now, are no cause for alarm.
+    autoscaler = {"job": "cluster-autoscaler", "reason": "CpuResourceLimit"}
+    monitor.write([Series(SKIPPED, {**autoscaler, "direction": "up", "pod": "old"}, 7, step=1)])
+    monitor.write([Series(SKIPPED, {**autoscaler, "direction": "down"}, rate=0.1, step=1)])
+    eventually(
+        lambda: alerts("quick") or bool(monitor.query("rate(metrics_adapter_pods_served_total[5s]) > 0")), True, 30
+    )
+    for _ in range(15):
+        assert alerts("quick", "pending", "firing") | alerts("metrics-adapter", "pending", "firing") == set()
+        time.sleep(0.2)
+
+    panels = json.loads((MONITORING / "dashboard.json").read_text())["panels"]
+    queries = [target["expr"].replace("$__rate_interval", "1m") for panel in panels for target in panel["targets"]]
+    assert len(queries) > 10 and [query for query in queries if not monitor.query(query)] == []
+
+    cluster.apply(workloads.pod(ns, "unscraped"))
+    config.write_text("rules: {")
+    monitor.write([Series(SKIPPED, {**autoscaler, "direction": "up"}, rate=0.1, step=1)])
+    refusal = 422, b'{"status":"error","errorType":"execution","error":"many-to-many"}'
+    front.intercept = lambda request: refusal if "queue_alerted{" in request.params.get("query", "") else None
+    expected = {f"MetricsAdapter{name}" for name in ("RuleFailing", "ReloadFailed", "PodsLeftOut")}
+    expected |= {"ClusterAutoscalerAtLimit"}
+    eventually(lambda: alerts("quick", "firing"), expected, 60)
+    eventually(lambda: alerts("metrics-adapter", "pending"), expected, 30)
+
+    front.stop()
+    for group, state in (("quick", "firing"), ("metrics-adapter", "pending")):
+        eventually(lambda: "MetricsAdapterBackendFailing" in alerts(group, state), True, 60)  # noqa: B023
+    front.start()
+    assert expected | {"MetricsAdapterBackendFailing"} == {
+        each["alert"] for each in alert_groups()["groups"][0]["rules"]
+    }

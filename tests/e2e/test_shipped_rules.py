@@ -1,0 +1,78 @@
+"""The files in rules/, on series shaped as their exporters write them."""
+
+from lab import workloads
+from lab.prometheus import Series
+from lab.workloads import node_usage, pod, pod_spec, usage
+from tests.e2e.helpers import CUSTOM, EXTERNAL, RESOURCE, ROOT, containers, values
+
+
+def histogram(name, labels, low, high, rate=10):
+    """Every observation lies between `low` and `high`."""
+    bounds = ((low, 0), (high, rate), ("+Inf", rate))
+    return [Series(f"{name}_bucket", {**labels, "le": str(bound)}, rate=each) for bound, each in bounds]
+
+
+def test_the_default_counts_each_container_once(cluster, prometheus, start, ns):
+    names = ("scraped-twice", "restarted")
+    cluster.apply(*(pod(ns, name, spec=pod_spec(init=["migrate"])) for name in names), workloads.node(ns))
+    prometheus.write(
+        [
+            *usage(ns, "scraped-twice", labels={"service": "kubelet"}),
+            *usage(ns, "scraped-twice", labels={"service": "kubelet-too"}, since=-350),
+            *usage(ns, "scraped-twice", "", 0.3, 150),
+            *usage(ns, "restarted", cores=2, mib=900, labels={"id": "old"}, until=-60),
+            *usage(ns, "restarted", labels={"id": "new"}),
+            *(each for job in ("a", "b") for each in node_usage(ns, {"job": job})),
+        ]
+    )
+    client = start(rules=None).admin
+    response = client.get(f"{RESOURCE}/namespaces/{ns}/pods")
+    assert containers(response) == {name: {"app": ("200m", "100Mi"), "migrate": ("0", "0")} for name in names}
+    assert {each["window"] for each in response.json()["items"]} == {"2m0s"}
+    assert client.get(f"{RESOURCE}/nodes/{ns}").json()["usage"] == {"cpu": "1", "memory": "4Gi"}
+
+
+def test_http(cluster, prometheus, start, ns):
+    cluster.apply(pod(ns, "busy"), pod(ns, "idle"))
+    busy, idle = ({"namespace": ns, "pod": name, "service": "web"} for name in ("busy", "idle"))
+    prometheus.write(
+        [
+            *(Series("http_requests_total", {**busy, "code": code}, rate=4) for code in ("200", "500")),
+            *histogram("http_request_duration_seconds", busy, 0.1, 0.3),
+            *histogram("http_request_duration_seconds", idle, 0.1, 0.3, rate=0),
+        ]
+    )
+    client, base = start(rules=ROOT / "rules" / "http.yaml").admin, f"{CUSTOM}/namespaces/{ns}"
+    assert values(client.get(f"{base}/services/web/http_requests_per_second")) == {"web": "8"}
+    assert values(client.get(f"{base}/pods/*/http_request_seconds_p95")) == {"busy": "290m"}
+
+
+def test_queues(prometheus, start, ns):
+    group = {"consumergroup": ns, "topic": "orders"}
+    for exporter in ("a", "b"):
+        partitions = ({**group, "partition": str(n), "pod": exporter} for n in range(3))
+        prometheus.write(map(Series, ["kafka_consumergroup_lag"] * 3, partitions, (10, 5, -1)))
+        prometheus.write([Series("rabbitmq_queue_messages_ready", {"queue": ns, "pod": exporter}, 7)])
+    client, base = start(rules=ROOT / "rules" / "queues.yaml").admin, f"{EXTERNAL}/namespaces/{ns}"
+    assert values(client.get(f"{base}/kafka_lag?labelSelector=consumergroup={ns}")) == {f"{ns},orders": "15"}
+    assert values(client.get(f"{base}/rabbitmq_messages_ready?labelSelector=queue={ns}")) == {ns: "7"}
+
+
+def test_gpu_and_llm(prometheus, start, ns):
+    exported = {"namespace": "gpu-operator", "pod": "dcgm", "exported_namespace": ns, "exported_pod": "llm"}
+    prometheus.write(Series("DCGM_FI_DEV_GPU_UTIL", {**exported, "gpu": str(n)}, n) for n in (40, 80))
+    prometheus.write([Series("vllm:num_requests_waiting", {"namespace": ns, "pod": "llm"}, 6)])
+    client, base = start(rules=ROOT / "rules" / "gpu-llm.yaml").admin, f"{CUSTOM}/namespaces/{ns}/pods/llm"
+    assert values(client.get(f"{base}/gpu_utilization")) == {"llm": "60"}
+    assert values(client.get(f"{base}/vllm_requests_waiting")) == {"llm": "6"}
+
+
+def test_istio(cluster, prometheus, start, ns):
+    cluster.apply(pod(ns, "busy"), pod(ns, "idle"))
+    labels = {"destination_workload_namespace": ns, "destination_workload": "web", "pod": "busy"}
+    for reporter in ("source", "destination"):
+        prometheus.write([Series("istio_requests_total", {**labels, "reporter": reporter}, rate=5)])
+    prometheus.write(histogram("istio_request_duration_milliseconds", {**labels, "reporter": "destination"}, 100, 300))
+    client, base = start(rules=ROOT / "rules" / "istio.yaml").admin, f"{CUSTOM}/namespaces/{ns}"
+    assert values(client.get(f"{base}/pods/*/istio_requests_per_second")) == {"busy": "5", "idle": "0"}
+    assert values(client.get(f"{base}/deployments.apps/web/istio_request_milliseconds_p95")) == {"web": "290"}

@@ -1,0 +1,37 @@
+from unittest import mock
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from adapter.kube.index import Index
+from adapter.kube.records import Metadata, Object
+from adapter.kube.selectors import matches
+from tests.strategies import selectors
+
+KEYS, VALUES = ["app", "tier"], ["x", "y", ""]
+labels = st.dictionaries(st.sampled_from(KEYS), st.sampled_from(VALUES))
+objects = st.builds(Object, st.builds(Metadata, st.sampled_from("abcde"), st.sampled_from("mn"), labels))
+changes = st.tuples(st.sampled_from(["put", "put", "put", "remove", "relist"]), objects, selectors(KEYS, VALUES))
+
+
+@mock.patch("adapter.kube.index.INDEX_ABOVE", 0)
+@given(st.lists(changes, max_size=40))
+def test_the_index_selects_what_a_scan_would(steps):
+    index, truth = Index(), {}
+    for action, item, selector in steps:
+        key = item.metadata.namespace, item.metadata.name
+        if action == "put":
+            index.put(item)
+            truth[key] = item
+        else:
+            truth.pop(key, None)
+        if action == "remove":
+            index.remove(item)
+        if action == "relist":
+            index.begin_listing()
+            for each in truth.values():
+                index.put(each)
+            index.end_listing()
+        scanned = [at[1] for at, each in truth.items() if at[0] == key[0] and matches(selector, each.metadata.labels)]
+        assert [record.name for record in index.select(key[0], selector)] == sorted(scanned)
+        assert len(index) == len(truth)

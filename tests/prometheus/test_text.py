@@ -1,0 +1,20 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from adapter.prometheus import syntax, text
+
+names = st.text("ab-.|()*\\", max_size=6)
+
+
+@given(st.lists(names, min_size=1), names, st.booleans())
+def test_a_pattern_matches_its_values_and_nothing_else(values, other, long):
+    padding = [f"a-long-prefix-{n}" for n in range(400)] if long else []
+    pattern = syntax.compile_regex(text.any_of(values + padding))
+    assert all(pattern.fullmatch(each) for each in values + padding[:3])
+    assert bool(pattern.fullmatch(other)) == (other in values)
+
+
+@given(st.text())
+def test_a_quoted_value_reads_back_as_itself(value):
+    [matcher] = syntax.parse(f"m{{{text.matcher('a', '=', value)}}}").matchers.matchers
+    assert (matcher.name, matcher.value) == ("a", value)
