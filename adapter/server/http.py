@@ -23,7 +23,7 @@ MAX_HEADERS = 1000
 MAX_HEAD_BYTES = 256 * 1024
 MAX_CONNECTIONS = 1000
 HANDSHAKE_SECONDS = 10.0
-# For a request's line and headers, from their first byte.
+# For a request's line and headers, from their first byte or from the connection's start.
 HEAD_SECONDS = 10.0
 # Longer than the aggregator keeps an idle connection (90 s), so that it never sends on one that we are closing.
 IDLE_SECONDS = 120.0
@@ -39,17 +39,32 @@ class _Connection(web.RequestHandler):
     _head_timer: asyncio.TimerHandle | None = None
     _busy = False
 
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self._await_head()
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        self._stop_head_timer()
+        super().connection_lost(exc)
+
     def data_received(self, data: bytes) -> None:
         self._head_bytes += len(data)
         if self._head_bytes > MAX_HEAD_BYTES:
             self.refuse(status_reply(BadRequest(f"a request may be at most {MAX_HEAD_BYTES // 1024} KiB")))
             return
-        if data and self._head_timer is None and not self._busy:
-            self._head_timer = asyncio.get_running_loop().call_later(HEAD_SECONDS, self.force_close)
+        if data and not self._busy:
+            self._await_head()
         super().data_received(data)
 
     def begin_request(self) -> None:
         self._busy, self._head_bytes = True, 0
+        self._stop_head_timer()
+
+    def _await_head(self) -> None:
+        if self._head_timer is None:
+            self._head_timer = asyncio.get_running_loop().call_later(HEAD_SECONDS, self.force_close)
+
+    def _stop_head_timer(self) -> None:
         if self._head_timer:
             self._head_timer.cancel()
             self._head_timer = None
