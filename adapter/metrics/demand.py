@@ -45,9 +45,11 @@ class _Caller:
 
 
 class Demand:
-    def __init__(self, ttl: float, sizes: Sizes) -> None:
+    def __init__(self, ttl: float, sizes: Sizes, alone: Callable[[str], bool]) -> None:
+        """`alone` tells the namespaces that cannot share a query with others."""
         self._ttl = ttl
         self._sizes = sizes
+        self._alone = alone
         self._callers: dict[str, dict[int, _Caller]] = {}
         self._caller_count = 0
         self._ledger: deque[tuple[float, int]] = deque()
@@ -86,8 +88,10 @@ class Demand:
             return self._affordable([namespace], now)
         # Where HPAs keep turning up in new namespaces, as after a start, the others will follow.
         is_new = all(not each.period for each in self._callers.get(namespace, {}).values())
-        others = (each for each in self._sizes.namespaces() if each != namespace and missing(each))
-        chosen = self._affordable([namespace, *others] if is_new and namespace else [namespace], now)
+        wanted = [namespace]
+        if is_new and namespace and not self._alone(namespace):
+            wanted += (n for n in self._sizes.namespaces() if n != namespace and missing(n) and not self._alone(n))
+        chosen = self._affordable(wanted, now)
         return chosen if namespace in chosen[:1] else []
 
     def ahead(self, now: float, covered_until: Callable[[str], float]) -> list[str]:
@@ -99,9 +103,9 @@ class Demand:
             until = covered_until(namespace) - self._ttl * SLACK
             if until <= now + self._ttl * LEAD:
                 first, cost = self._expected(namespace, now, until)
-                if first <= now + self._ttl * LEAD and cost >= self._sizes.size(namespace):
+                if first <= now + self._ttl * LEAD and cost >= (price := self._price(namespace)):
                     due.append(namespace)
-                    gain += cost - self._sizes.size(namespace)
+                    gain += cost - price
         return self._affordable(due, now) if gain >= QUERY_COST else []
 
     def forget_lapsed(self, now: float) -> bool:
@@ -127,10 +131,13 @@ class Demand:
         self._book(0, now)
         chosen, left = [], self._balance - QUERY_COST
         for namespace in namespaces:
-            if (size := max(1, self._sizes.size(namespace))) <= min(left, MAX_NAMESPACE_OBJECTS):
+            if (price := self._price(namespace)) <= min(left, MAX_NAMESPACE_OBJECTS):
                 chosen.append(namespace)
-                left -= size
+                left -= price
         return chosen
+
+    def _price(self, namespace: str) -> int:
+        return max(1, self._sizes.size(namespace)) + (QUERY_COST if self._alone(namespace) else 0)
 
     def _book(self, amount: int, now: float) -> None:
         while self._ledger and self._ledger[0][0] <= now - self._ttl:

@@ -76,7 +76,7 @@ class SharedQuery:
         self._confined = bool(backend.connection.namespace_parameter)
         self._separable = not query.why_not_wide()
         self._widens = self._separable and not (self._confined and not query.namespace_label)
-        self._demand = Demand(self._ttl, sizes)
+        self._demand = Demand(self._ttl, sizes, self._alone)
         self._pending: dict[str, asyncio.Task[dict[str, Snapshot]]] = {}
         self._fresh_until: dict[str, float] = {}
         self._alone_until: dict[str, float] = {}
@@ -131,6 +131,9 @@ class SharedQuery:
         if namespace in self._pending or self._exact_until.get(namespace, 0) > time.monotonic():
             return math.inf
         return self._fresh_until.get(namespace, 0.0)
+
+    def _alone(self, namespace: str) -> bool:
+        return self._confined or self._alone_until.get(namespace, 0) > time.monotonic()
 
     def _missing(self, namespace: str) -> bool:
         return self._covered_until(namespace) <= time.monotonic()
@@ -197,7 +200,7 @@ class SharedQuery:
 
     def _widen(self, namespaces: list[str]) -> None:
         now = time.monotonic()
-        for batch in batches(namespaces, self._sizes, lambda ns: self._confined or self._alone_until.get(ns, 0) > now):
+        for batch in batches(namespaces, self._sizes, self._alone):
             self._demand.spend(sum(map(self._sizes.size, batch)), now)
             self._pending.update(dict.fromkeys(batch, detach(self._run_wide(batch))))
 

@@ -60,7 +60,7 @@ def test_while_prometheus_is_down_the_hpa_holds(cluster, start, register, ns, tm
         assert failure(cluster.api.get(path), 503) == "Prometheus is unreachable: connection refused"
     assert [adapter.admin.get(path).status_code for path in ("/readyz", RESOURCE, CUSTOM, EXTERNAL)] == [200] * 4
     assert replicas(cluster, ns) == 2
-    assert adapter.process.log().count("unreachable") == 1
+    assert adapter.process.log().count("Prometheus is unreachable") == 1
 
 
 def test_starting_before_prometheus(start, proxy, path):

@@ -16,12 +16,12 @@ class Sizes(dict):
         return list(self)
 
 
-def simulate(sizes, hpas, rounds=6):
+def simulate(sizes, hpas, rounds=6, alone=False):
     """What Prometheus is asked in the last four rounds, as a share of one query a request; and who had to wait."""
-    demand, fresh_until, cost, waits = Demand(TTL, sizes), dict.fromkeys(sizes, 0), 0, 0
+    demand, fresh_until, cost, waits = Demand(TTL, sizes, lambda _: alone), dict.fromkeys(sizes, 0), 0, 0
 
     def fetch(namespaces):
-        for batch in batches(namespaces, sizes, lambda _: False):
+        for batch in batches(namespaces, sizes, lambda _: alone):
             demand.spend(sum(map(sizes.size, batch)), now)
             fresh_until.update(dict.fromkeys(batch, now + TTL))
             yield QUERY_COST + sum(map(sizes.size, batch))
@@ -55,12 +55,21 @@ def test_a_busy_cluster_costs_a_fraction_and_few_callers_wait():
     assert cost < 0.4 and waits < 0.1
 
 
+@pytest.mark.parametrize("alone", [False, True])
 @pytest.mark.parametrize("seed", range(20))
-def test_no_mix_of_hpas_costs_much_more_than_a_query_each(seed):
+def test_no_mix_of_hpas_costs_much_more_than_a_query_each(seed, alone):
     chance = random.Random(seed)
     sizes = Sizes({f"n{n}": chance.choice([10, 100, 1000, 20_000]) for n in range(chance.randint(1, 50))})
     hpas = [(chance.choice(list(sizes)), f"d{n}") for n in range(chance.choice([2, 5, 30, 300]))]
-    assert simulate(sizes, hpas)[0] <= 1.5
+    assert simulate(sizes, hpas, alone=alone)[0] <= 1.5
+
+
+@pytest.mark.parametrize(("alone", "expected"), [(False, 50), (True, 1)])
+def test_namespaces_that_nobody_asked_for_are_fetched_only_as_part_of_a_query(alone, expected):
+    demand = Demand(TTL, Sizes({f"n{n}": 1 for n in range(50)}), lambda _: alone)
+    demand.note("n0", ("a",), 1)
+    demand.note("n1", ("b",), 1)
+    assert len(demand.on_miss(1, lambda _: True)) == expected
 
 
 def test_batches_are_bounded_and_lose_nothing():
