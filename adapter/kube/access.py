@@ -10,6 +10,7 @@ from pathlib import Path
 
 import yaml
 
+from adapter.kube.kubeconfig import library
 from adapter.support.credentials import FromFiles, client_tls, read_secret
 from adapter.support.errors import ConfigError
 
@@ -73,12 +74,10 @@ class Access:
     async def _from_kubeconfig(self) -> Login:
         if not any(map(os.path.isfile, self._kubeconfig.split(os.pathsep))):
             raise ConfigError(f"there is no kubeconfig at {self._kubeconfig}")
-        # Imported here because it costs 40 MiB, which a pod with a service account need not pay.
-        from kubernetes_asyncio import client, config
-
-        found = client.Configuration()
+        configuration, load = library()
+        found = configuration()
         try:
-            loader = await config.load_kube_config(self._kubeconfig, self._context or None, found, False)
+            loader = await load(self._kubeconfig, self._context or None, found, False)
         except yaml.YAMLError:
             # The parser's message quotes the line, which may hold a token.
             raise ConfigError(f"the kubeconfig {self._kubeconfig} is not valid YAML") from None
