@@ -7,6 +7,7 @@ from decimal import Decimal
 LARGEST = 9e15
 
 _DECIMAL = ("n", "u", "m", "", "k", "M", "G", "T", "P", "E")
+_FROM_MILLI = _DECIMAL[2:]
 _BINARY = ("", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei")
 _QUANTITY = re.compile(r"([+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+))(?:[eE]([+-]?[0-9]{1,3})|([numkMGTPE]|[KMGTPE]i)?)")
 
@@ -28,11 +29,13 @@ def decimal_quantity(value: float) -> str:
 
 def metric_quantity(value: float) -> str:
     """From 1 up, in thousandths, which is all that the HPA reads and what people can."""
-    return decimal_quantity(round(value, 3) if abs(value) >= 1 else value)
+    if 1 <= abs(value) < 1e9:
+        return _largest_unit(round(value * 1000), 1000, _FROM_MILLI)
+    return decimal_quantity(value)
 
 
 def bytes_quantity(value: float) -> str:
-    whole = round(min(value, LARGEST))
+    whole = round(value if value < LARGEST else LARGEST)
     return _largest_unit(whole, 1024, _BINARY) if whole >= 1024 else decimal_quantity(whole)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from adapter.kube.discovery import Discovery
 from adapter.kube.objects import Objects
-from adapter.kube.resources import PODS, Resource
+from adapter.kube.resources import NAMESPACES, PODS, Resource, Resources
 from adapter.metrics.catalog import Catalog
 from adapter.metrics.demand import QUERY_COST
 from adapter.metrics.health import RuleHealth
@@ -13,6 +13,7 @@ from adapter.metrics.sharing import Lookup, Sharing, result
 from adapter.metrics.snapshots import Snapshot
 from adapter.prometheus import text
 from adapter.prometheus.client import Backend
+from adapter.rules.queries import Query
 from adapter.rules.ruleset import Rule, RuleSet, UsageRule
 from adapter.support.errors import StatusError
 
@@ -42,9 +43,20 @@ class Context:
     sharing: Sharing
     health: RuleHealth
     sizes: PodCounts = field(init=False)
+    _container_queries: dict[str, tuple[Resources, Query]] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
         self.sizes = PodCounts(self.objects)
+
+    def container_query(self, rule: UsageRule) -> Query:
+        known, query = self._container_queries.get(rule.id, (None, None))
+        if query is None or known is not self.discovery.resources:
+            if not rule.container_label or not rule.containers.source.strip():
+                raise StatusError(f"{rule.id} needs a containerQuery and a containerLabel")
+            labels = self.label(rule, NAMESPACES), self.label(rule, PODS), rule.container_label
+            query = Query(rule.containers, "", (), *labels)
+            self._container_queries[rule.id] = self.discovery.resources, query
+        return query
 
     def label(self, rule: Rule | UsageRule, resource: Resource) -> str:
         label = rule.labels.labels(self.discovery.resources).get(resource)

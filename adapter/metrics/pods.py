@@ -9,16 +9,15 @@ import math
 from collections.abc import Hashable
 
 from adapter.kube.records import Record, Role
-from adapter.kube.resources import NAMESPACES, PODS, RESOURCE_GROUP
+from adapter.kube.resources import PODS, RESOURCE_GROUP
 from adapter.kube.selectors import NAME_FIELD, NAMESPACE_FIELD, Selector, matches
 from adapter.metrics.answers import Answer, Note, Step, Usage
 from adapter.metrics.context import Context
 from adapter.metrics.sharing import Lookup
 from adapter.metrics.snapshots import Snapshot
-from adapter.rules.queries import Query
 from adapter.rules.ruleset import ResourceRules, UsageRule
 from adapter.support import telemetry
-from adapter.support.errors import NotFound, StatusError
+from adapter.support.errors import NotFound
 
 # A caller who wants every pod, and more than this many, gets whole namespaces queried.
 WHOLE_ABOVE = 100
@@ -105,11 +104,7 @@ async def _measure(context: Context, answer: Answer[Usage], pods: dict[str, list
 def _ask(
     context: Context, answer: Answer[Usage], rule: UsageRule, wanted: dict[str, tuple[str, ...]], whole: bool
 ) -> dict[str, Lookup]:
-    if not rule.container_label or not rule.containers.source.strip():
-        raise StatusError(f"{rule.id} needs a containerQuery and a containerLabel")
-    backend = context.backends[resource_rules(context).backend]
-    labels = context.label(rule, NAMESPACES), context.label(rule, PODS), rule.container_label
-    query = Query(rule.containers, "", (), *labels)
+    backend, query = context.backends[resource_rules(context).backend], context.container_query(rule)
     answer.steps.append(Step(rule.id, backend, query))
     shared = context.sharing.of(backend, query, context.sizes)
     if whole:

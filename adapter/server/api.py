@@ -5,6 +5,7 @@ import logging
 import platform
 import time
 from collections.abc import Callable, Mapping
+from functools import cache
 
 import prometheus_client
 from multidict import MultiMapping
@@ -59,8 +60,9 @@ class Api:
             log.exception("a request failed unexpectedly")
             reply = status_reply(StatusError("an internal error occurred; the adapter's log has the details"))
         seconds = time.perf_counter() - started
-        telemetry.REQUESTS.labels(api, reply.status).inc()
-        telemetry.REQUEST_SECONDS.labels(api).observe(seconds)
+        count, duration = _meters(api, reply.status)
+        count.inc()
+        duration.observe(seconds)
         log.debug("%s %s %d in %.1f ms", method, url, reply.status, seconds * 1000)
         return reply
 
@@ -108,6 +110,11 @@ class Api:
                 others = ["/apis", "/metrics", "/openapi/v2", "/openapi/v3", "/version", *_PROBES]
                 return json_reply({"paths": sorted(apis + others)})
         raise routes.no_route()
+
+
+@cache
+def _meters(api: str, status: int) -> tuple[prometheus_client.Counter, prometheus_client.Histogram]:
+    return telemetry.REQUESTS.labels(api, status), telemetry.REQUEST_SECONDS.labels(api)
 
 
 def _deadline(target: Target) -> float:

@@ -136,7 +136,10 @@ class Authenticator:
 
 
 def _first(headers: MultiMapping[str], names: Sequence[str]) -> str:
-    return next((value for name in names if (value := headers.get(name))), "")
+    for name in names:
+        if value := headers.get(name):
+            return value
+    return ""
 
 
 def _from_headers(headers: MultiMapping[str], rules: ProxyRules) -> User | None:

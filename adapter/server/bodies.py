@@ -23,7 +23,33 @@ _encode = msgspec.json.Encoder().encode
 _window = lru_cache(maxsize=8)(format_duration)
 
 
-async def _list(head: Json, key: str, items: Sequence[T], spell: Callable[[T], Json]) -> Reply:
+# Structs are quicker than dictionaries to build and to encode, and a list can have 100,000 of these.
+class _Metadata(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
+    name: str
+    namespace: str = ""
+    creation_timestamp: str = ""
+    labels: dict[str, str] = {}
+
+
+class _Used(msgspec.Struct, gc=False):
+    cpu: str
+    memory: str
+
+
+class _Container(msgspec.Struct, gc=False):
+    name: str
+    usage: _Used
+
+
+class _Metrics(msgspec.Struct, omit_defaults=True, gc=False):
+    metadata: _Metadata
+    timestamp: str
+    window: str
+    containers: list[_Container] | None = None
+    usage: _Used | None = None
+
+
+async def _list(head: Json, key: str, items: Sequence[T], spell: Callable[[T], object]) -> Reply:
     if len(items) <= _ITEMS_PER_STEP:
         return json_reply({**head, "metadata": {}, key: [spell(item) for item in items]})
     parts = [_encode({**head, "metadata": {}, key: []})[:-2]]
@@ -34,34 +60,31 @@ async def _list(head: Json, key: str, items: Sequence[T], spell: Callable[[T], J
     return Reply([*parts, b"]}"])
 
 
-def _metadata(usage: Usage) -> Json:
-    metadata: Json = {"name": usage.record.name}
-    if usage.namespace:
-        metadata["namespace"] = usage.namespace
-    metadata["creationTimestamp"] = format_time(int(usage.time))
-    if usage.record.labels:
-        metadata["labels"] = usage.record.labels
-    return metadata
-
-
-def _usage_item(usage: Usage, window: str) -> Json:
+def _usage_item(usage: Usage, window: str) -> _Metrics:
     containers = [
-        {"name": name, "usage": {"cpu": decimal_quantity(cores), "memory": bytes_quantity(used)}}
+        _Container(name, _Used(decimal_quantity(cores) if cores else "0", bytes_quantity(used) if used else "0"))
         for name, cores, used in usage.containers
     ]
-    item: Json = {"metadata": _metadata(usage), "timestamp": format_time(int(usage.time)), "window": window}
+    timestamp = format_time(int(usage.time))
+    metadata = _Metadata(usage.record.name, usage.namespace, timestamp, usage.record.labels)
     if usage.namespace:
-        item["containers"] = containers
-    else:
-        item["usage"] = containers[0]["usage"]
-    return item
+        return _Metrics(metadata, timestamp, window, containers)
+    return _Metrics(metadata, timestamp, window, usage=containers[0].usage)
+
+
+def _usage_object(usage: Usage, window: str, kind: str, version: str) -> Json:
+    return {
+        "kind": kind,
+        "apiVersion": f"{RESOURCE_GROUP}/{version}",
+        **msgspec.to_builtins(_usage_item(usage, window)),
+    }
 
 
 async def usage_reply(answer: Answer[Usage], kind: str, version: str, *, single: bool) -> Reply:
-    window, api_version = _window(answer.window), f"{RESOURCE_GROUP}/{version}"
+    window = _window(answer.window)
     if single:
-        return json_reply({"kind": kind, "apiVersion": api_version, **_usage_item(answer.items[0], window)})
-    head = {"kind": f"{kind}List", "apiVersion": api_version}
+        return json_reply(_usage_object(answer.items[0], window, kind, version))
+    head = {"kind": f"{kind}List", "apiVersion": f"{RESOURCE_GROUP}/{version}"}
     return await _list(head, "items", answer.items, lambda usage: _usage_item(usage, window))
 
 
@@ -74,9 +97,10 @@ async def usage_table(answer: Answer[Usage], kind: str, version: str, table_vers
         cores, used = (sum(each[column] for each in usage.containers) for column in (1, 2))  # type: ignore[misc]
         shown = None
         if include == "Object":
-            shown = {"kind": kind, "apiVersion": f"{RESOURCE_GROUP}/{version}", **_usage_item(usage, window)}
+            shown = _usage_object(usage, window, kind, version)
         elif include == "Metadata":
-            shown = {"kind": "PartialObjectMetadata", "apiVersion": meta_version, "metadata": _metadata(usage)}
+            metadata = _usage_item(usage, window).metadata
+            shown = {"kind": "PartialObjectMetadata", "apiVersion": meta_version, "metadata": metadata}
         return {"cells": [usage.record.name, decimal_quantity(cores), bytes_quantity(used), window], "object": shown}
 
     columns = [

@@ -2,8 +2,10 @@
 
 import asyncio
 import logging
+import math
 import os
 import ssl
+import time
 import zlib
 from collections.abc import Awaitable
 from typing import cast
@@ -36,6 +38,7 @@ _SILENT = logging.Logger("http", logging.CRITICAL)
 class _Connection(web.RequestHandler):
     peer: Peer | None = None
     _head_bytes = 0
+    _head_deadline = math.inf
     _head_timer: asyncio.TimerHandle | None = None
     _busy = False
 
@@ -44,7 +47,8 @@ class _Connection(web.RequestHandler):
         self._await_head()
 
     def connection_lost(self, exc: BaseException | None) -> None:
-        self._stop_head_timer()
+        if self._head_timer:
+            self._head_timer.cancel()
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
@@ -57,20 +61,23 @@ class _Connection(web.RequestHandler):
         super().data_received(data)
 
     def begin_request(self) -> None:
-        self._busy, self._head_bytes = True, 0
-        self._stop_head_timer()
-
-    def _await_head(self) -> None:
-        if self._head_timer is None:
-            self._head_timer = asyncio.get_running_loop().call_later(HEAD_SECONDS, self.force_close)
-
-    def _stop_head_timer(self) -> None:
-        if self._head_timer:
-            self._head_timer.cancel()
-            self._head_timer = None
+        self._busy, self._head_bytes, self._head_deadline = True, 0, math.inf
 
     def end_request(self) -> None:
         self._busy = False
+
+    def _await_head(self) -> None:
+        self._head_deadline = min(self._head_deadline, time.monotonic() + HEAD_SECONDS)
+        if self._head_timer is None:
+            self._check_head()
+
+    def _check_head(self) -> None:
+        """One timer outlasts many requests, since setting one for each would cost more than reading it."""
+        self._head_timer, left = None, self._head_deadline - time.monotonic()
+        if left <= 0:
+            self.force_close()
+        elif left < math.inf:
+            self._head_timer = asyncio.get_running_loop().call_later(left, self._check_head)
 
     def refuse(self, reply: Reply) -> None:
         """Answers before a whole request has been read."""

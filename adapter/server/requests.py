@@ -1,6 +1,8 @@
 """Reads a request's path once. Authorization and routing both use this one reading, so they cannot disagree."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from urllib.parse import parse_qsl, unquote
 
 from adapter.kube.selectors import parse_field_selector, pinned_name
@@ -17,7 +19,7 @@ class Target:
 
     verb: str
     path: str
-    query: dict[str, str]
+    query: Mapping[str, str]
     group: str = ""
     version: str = ""
     namespace: str = ""
@@ -30,6 +32,11 @@ class Target:
 
 
 def read_target(method: str, url: str) -> Target:
+    """An HPA sends the same URL for as long as it lives, so short ones are remembered."""
+    return _read_short(method, url) if len(url) <= 256 else _read(method, url)
+
+
+def _read(method: str, url: str) -> Target:
     raw_path, _, raw_query = url.partition("?")
     try:
         path = unquote(raw_path, errors="strict")
@@ -61,6 +68,9 @@ def read_target(method: str, url: str) -> Target:
         name = _name_from_fields(query.get("fieldSelector", ""))
     regular = regular and len(rest) <= 3
     return Target(verb, path, query, group, version, namespace, resource, name, subresource, regular, name_in_path)
+
+
+_read_short = lru_cache(maxsize=4096)(_read)
 
 
 def _name_from_fields(selector: str) -> str:

@@ -41,7 +41,7 @@ async def serve(context: Context, target: Target, accept: str) -> Reply:
         raise wrong_method()
     if not target.regular:
         raise no_route()
-    if not re.fullmatch(r"[+-]?[0-9]{0,18}", target.query.get("limit", "")):
+    if "limit" in target.query and not re.fullmatch(r"[+-]?[0-9]{0,18}", target.query["limit"]):
         raise BadRequest("limit must be an integer")
     if target.group == RESOURCE_GROUP:
         return await _resource(context, target, accept)
