@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test lint format bench bench-scale bench-soak schema lock clean
+.PHONY: setup demo test lint format bench bench-scale bench-soak bench-catalog schema lock clean
 
 setup: .venv/installed
 	@$(BIN)/python -m lab.tools
@@ -43,6 +43,9 @@ bench-scale: setup
 
 bench-soak: setup
 	$(BIN)/python -m lab.bench soak --pods $(PODS)
+
+bench-catalog: setup
+	$(BIN)/python -m lab.bench catalog $(if $(PEER),--peer $(PEER)) $(if $(RULES),--rules $(RULES))
 
 schema: .venv/installed
 	$(BIN)/metrics-adapter schema > rules/rules.schema.json

@@ -7,8 +7,8 @@ from pathlib import Path
 import uvloop
 
 from lab.adapters import service_account
-from lab.bench import dataset, report
-from lab.bench.measure import Bench, Contender
+from lab.bench import catalog, dataset, report
+from lab.bench.measure import RULES, Bench, Contender
 from lab.cluster import Cluster
 from lab.prometheus import Prometheus
 from lab.scratch import scratch
@@ -31,15 +31,17 @@ def filled_lab(pods: int, filler: int) -> Iterator[Bench]:
         yield Bench(cluster, prometheus, service_account(cluster), deployments)
 
 
+def peer_at(path: Path) -> Contender:
+    return Contender("prometheus-adapter", [str(path.resolve())], ["--client-qps=5000", "--client-burst=5000"])
+
+
 def compare(pods: int, peer: Path | None) -> None:
-    baseline = Contender("sharing off", flags=["--metrics-cache-ttl=0"])
-    if peer:
-        baseline = Contender("prometheus-adapter", [str(peer.resolve())], ["--client-qps=5000", "--client-burst=5000"])
+    baseline = peer_at(peer) if peer else Contender("sharing off", flags=["--metrics-cache-ttl=0"])
     columns = {}
     with filled_lab(pods, filler=30) as bench:
         for contender in (baseline, OURS):
             print(f"Measuring {contender.name}", flush=True)
-            columns[contender.name] = uvloop.run(bench.figures(contender, starts=3))
+            columns[contender.name] = uvloop.run(bench.figures(contender, starts=5))
     CHART.write_text(report.chart(columns))
     print(f"\n{report.table(columns, ratios=True, targets=peer is not None)}\n\nThe chart is in {CHART}")
 
@@ -54,9 +56,10 @@ def scale(sizes: list[int]) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m lab.bench")
-    parser.add_argument("run", choices=["compare", "scale", "soak"])
+    parser.add_argument("run", choices=["compare", "scale", "soak", "catalog"])
     parser.add_argument("--pods", type=int, help="default: 10000; for scale, 1000, 10000 and 100000")
     parser.add_argument("--peer", type=Path, help="a prometheus-adapter binary")
+    parser.add_argument("--rules", type=Path, default=RULES, help="for catalog: a file of catch-all rules")
     arguments = parser.parse_args()
     if arguments.peer and not arguments.peer.is_file():
         parser.error(f"there is no file {arguments.peer}")
@@ -67,6 +70,10 @@ def main() -> int:
             compare(arguments.pods or 10_000, arguments.peer)
         elif arguments.run == "scale":
             scale([arguments.pods] if arguments.pods else [1000, 10_000, 100_000])
+        elif arguments.run == "catalog":
+            with filled_lab(100, filler=0) as bench:
+                contenders = [peer_at(arguments.peer), OURS] if arguments.peer else [OURS]
+                catalog.measure(bench, contenders, arguments.rules.resolve())
         else:
             with filled_lab(arguments.pods or 10_000, filler=30) as bench:
                 uvloop.run(bench.soak(minutes=10))

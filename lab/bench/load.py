@@ -6,10 +6,8 @@ import itertools
 import time
 from collections.abc import AsyncIterator, Iterable, Sequence
 
-import aiohttp
-from yarl import URL
-
 from lab.adapters import Adapter
+from lab.bench.client import Client
 from lab.bench.dataset import Deployment
 from lab.cluster import tls
 
@@ -30,18 +28,15 @@ Turn = tuple[float, Deployment, Sequence[str]]
 
 class Load:
     def __init__(self, adapter: Adapter) -> None:
-        self._url = adapter.url
-        as_proxy = aiohttp.TCPConnector(ssl=tls(pair=adapter.cluster.proxy_pair))
-        self._session = aiohttp.ClientSession(connector=as_proxy, headers=_IDENTITY)
+        self._client = Client(adapter.port, tls(pair=adapter.cluster.proxy_pair), _IDENTITY)
         self._answers: list[tuple[Deployment, str, int, bytes]] = []
         self.slowest_probe = 0.0
 
-    async def close(self) -> None:
-        await self._session.close()
+    def close(self) -> None:
+        self._client.close()
 
     async def ask(self, deployment: Deployment, api: str) -> tuple[int, bytes]:
-        async with self._session.get(URL(self._url + deployment.path(api), encoded=True)) as response:
-            return response.status, await response.read()
+        return await self._client.get(deployment.path(api))
 
     async def run(self, turns: Iterable[Turn], workers: int, seconds: float = 3600) -> tuple[float, list[float]]:
         """How long it all took, and each request's latency."""
@@ -75,14 +70,16 @@ class Load:
         async def probe() -> None:
             while True:
                 sent = time.perf_counter()
-                async with self._session.get(f"{self._url}/livez") as response:
-                    response.raise_for_status()
+                if (answer := await self._client.get("/livez"))[0] != 200:
+                    raise RuntimeError(f"/livez answered {answer}")
                 self.slowest_probe = max(self.slowest_probe, time.perf_counter() - sent)
                 await asyncio.sleep(0.1)
 
         task = asyncio.create_task(probe())
         try:
             yield
+            if task.done():
+                task.result()
         finally:
             task.cancel()
 

@@ -10,8 +10,6 @@ from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import aiohttp
-
 from lab import workloads
 from lab.adapters import COMMAND, Adapter
 from lab.bench import dataset
@@ -50,7 +48,7 @@ class Bench:
                 if adapter.process.popen.poll() is not None or time.perf_counter() - started > 300:
                     raise RuntimeError(f"{contender.name} did not start:\n{adapter.process.log()[-2000:]}")
                 await asyncio.sleep(0.05)
-                with contextlib.suppress(aiohttp.ClientError):
+                with contextlib.suppress(OSError, EOFError):
                     status, body = await load.ask(first, "custom")
             took = time.perf_counter() - started
             first.check("custom", body)
@@ -60,7 +58,7 @@ class Bench:
                 await asyncio.sleep(6)
             yield adapter, load, took
         finally:
-            await load.close()
+            load.close()
             adapter.stop()
 
     async def figures(self, contender: Contender, starts: int) -> Figures:
@@ -103,6 +101,9 @@ class Bench:
             "apiserver": self.cluster.processes["kube-apiserver"],
         }
         async with load.probing():
+            idle = self.prometheus.process.cpu_seconds()
+            await load.run(steady(self.deployments[:1], 60 // HPA_PERIOD + 1), HPA_WORKERS)
+            one_hpa = self.prometheus.process.cpu_seconds() - idle
             await load.run(steady(self.deployments, 1), HPA_WORKERS)
             before = {name: process.cpu_seconds() for name, process in processes.items()}
             took, latencies = await load.run(steady(self.deployments, 60 // HPA_PERIOD), HPA_WORKERS)
@@ -112,6 +113,7 @@ class Bench:
         return cpu | {
             "cpu": sum(cpu.values()),
             "minute": took,
+            "one_hpa": one_hpa,
             "p50": statistics.median(latencies) * 1000,
             "p99": statistics.quantiles(latencies, n=100)[98] * 1000,
             "rate": len(flood) / flood_took,

@@ -35,6 +35,7 @@ ROWS = [
     Row("rate", "32 connections", "/s", 15),
     Row("start", "Start to first custom metric", "s", 2),
     Row("memory", "Peak memory", "MiB", 3),
+    Row("one_hpa", "One HPA for a minute, CPU of Prometheus", "s"),
     Row("probe", "Slowest probe", "ms"),
 ]
 

@@ -1,5 +1,5 @@
 # What a large cluster commonly runs: catch-all custom rules as in the community Helm chart, and resource
-# queries as kube-prometheus ships them, less their pod!="": that alone makes a query for ten pods six times slower.
+# queries as kube-prometheus ships them, less their pod!="": that alone slows prometheus-adapter's sweep fourfold.
 rules:
 - seriesQuery: &applications '{namespace!="",pod!="",__name__!~"container_.*"}'
   seriesFilters: [{isNot: _total$}]
