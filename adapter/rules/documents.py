@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import BinaryIO
 
 import yaml
 
@@ -15,9 +16,9 @@ _HELM_RULE_KEYS = {"default", "custom", "external", "resource", "existing"}
 _HELM_TOP_KEYS = {"prometheus", "prometheus-adapter", "image", "replicas", "extraArguments", "logLevel"}
 
 
-def read_bytes(report: Report) -> bytes:
+def read_bytes(report: Report, stream: BinaryIO | None = None) -> bytes:
     try:
-        with Path(report.file).open("rb") as file:
+        with stream or Path(report.file).open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise report.fatal(0, f"cannot be read: {error.strerror}") from None

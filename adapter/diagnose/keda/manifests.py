@@ -97,7 +97,7 @@ def read(files: Sequence[str], default_namespace: str) -> Manifests:
 
 def _objects(file: str) -> Iterator[tuple[int, Json]]:
     report = Report(file)
-    content = sys.stdin.buffer.read() if file == "-" else documents.read_bytes(report)
+    content = documents.read_bytes(report, sys.stdin.buffer if file == "-" else None)
     for node in documents.compose(content, report):
         line = node.start_mark.line + 1
         try:
