@@ -6,7 +6,7 @@ import itertools
 import statistics
 import time
 from collections import defaultdict, deque
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +20,10 @@ from lab.prometheus import Prometheus
 
 RULES = Path(__file__).with_name("rules.yaml")
 Figures = dict[str, float]
+
+TOPS_PER_START = 3
+# About every second `top` meets a garbage collection in Prometheus, so a median would be one extreme or the other.
+_SUMMARIES: dict[str, Callable[[list[float]], float]] = {"memory": max, "probe": max, "top": statistics.mean}
 
 
 @dataclass(frozen=True)
@@ -70,8 +74,9 @@ class Bench:
                 async with load.probing():
                     for api in APIS:
                         samples[f"sweep_{api}"].append((await load.run(sweep(self.deployments, api), HPA_WORKERS))[0])
-                    await asyncio.sleep(6)  # Until no result is left to reuse.
-                    samples["top"].append(await asyncio.to_thread(self._top))
+                    for _ in range(TOPS_PER_START):
+                        await asyncio.sleep(6)  # Until no result is left to reuse.
+                        samples["top"].append(await asyncio.to_thread(self._top))
                 load.check_answers()
                 if start == starts - 1:
                     for key, value in (await self._warm_figures(adapter, load)).items():
@@ -79,7 +84,7 @@ class Bench:
                 samples["memory"].append(adapter.process.memory_mib("VmHWM"))
                 samples["probe"].append(load.slowest_probe * 1000)
                 print(", ".join(f"{key} {each[-1]:.2f}" for key, each in samples.items()), flush=True)
-        return {key: (max if key in ("memory", "probe") else statistics.median)(each) for key, each in samples.items()}
+        return {key: _SUMMARIES.get(key, statistics.median)(each) for key, each in samples.items()}
 
     def _top(self) -> float:
         started = time.perf_counter()
