@@ -65,12 +65,16 @@ class Index:
     def __init__(self) -> None:
         self._namespaces: dict[str, _Namespace] = {}
         self._unconfirmed: dict[str, set[str]] = {}
+        self._count = 0
+        self._sorted: list[str] | None = None
 
     def __len__(self) -> int:
-        return sum(len(each.records) for each in self._namespaces.values())
+        return self._count
 
     def namespaces(self) -> list[str]:
-        return sorted(self._namespaces)
+        if self._sorted is None:
+            self._sorted = sorted(self._namespaces)
+        return self._sorted
 
     def size(self, namespace: str) -> int:
         return len(found.records) if (found := self._namespaces.get(namespace)) else 0
@@ -85,8 +89,9 @@ class Index:
     def put(self, item: Object) -> None:
         namespace, record = item.metadata.namespace, item.record()
         if namespace not in self._namespaces:
-            self._namespaces[namespace] = _Namespace()
-        if self._namespaces[namespace].records.get(record.name) != record:
+            self._namespaces[namespace], self._sorted = _Namespace(), None
+        if (known := self._namespaces[namespace].records.get(record.name)) != record:
+            self._count += known is None
             self._namespaces[namespace].add(record)
         if namespace in self._unconfirmed:
             self._unconfirmed[namespace].discard(record.name)
@@ -104,7 +109,9 @@ class Index:
                 self._discard(namespace, name)
 
     def _discard(self, namespace: str, name: str) -> None:
-        if found := self._namespaces.get(namespace):
+        if (found := self._namespaces.get(namespace)) and name in found.records:
             found.discard(name)
+            self._count -= 1
             if not found.records:
                 del self._namespaces[namespace]
+                self._sorted = None

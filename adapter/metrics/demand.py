@@ -3,21 +3,29 @@
 Cost is counted in objects: a query costs QUERY_COST plus the objects that it covers. Each caller earns GAIN times
 the cost of its own query, at most once in a cache lifetime, and widened queries spend only what was earned in the
 last lifetime. HPAs ask at a steady period, so each caller's next request can be foreseen and fetched ahead.
+
+That is a bet, and it is lost when an overloaded back end makes callers late. So all that is spent beyond
+LASTING_GAIN is a debt, and widening stops while the debt is more than one query of everything.
 """
 
 import math
+from bisect import bisect
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Protocol
 
-QUERY_COST = 100
-GAIN = 3
+QUERY_COST = 60
+GAIN = 4
+LASTING_GAIN = 1.1
 # Bounds on one widened query, which keep its callers' wait and its decoding short.
 BATCH_OBJECTS = 1500
 BATCH_NAMESPACES = 60
 MAX_NAMESPACE_OBJECTS = 20_000
 MAX_CALLERS = 50_000
+# So that planning takes no longer in a cluster of more namespaces.
+MAX_PASSED_OVER = 8
 
 HPA_PERIOD = 15.0
 # Fractions of the cache lifetime: how early to fetch, and how much a caller may be late.
@@ -26,8 +34,11 @@ SLACK = 0.04
 
 
 class Sizes(Protocol):
-    def size(self, namespace: str) -> int: ...
-    def namespaces(self) -> list[str]: ...
+    def size(self, namespace: str) -> int:
+        """For "", the whole cluster's."""
+
+    def namespaces(self) -> list[str]:
+        """Sorted."""
 
 
 @dataclass(slots=True)
@@ -54,6 +65,7 @@ class Demand:
         self._caller_count = 0
         self._ledger: deque[tuple[float, int]] = deque()
         self._balance = 0
+        self._debt = 0.0
         self._last: tuple[_Caller, str] | None = None
         self._company_until = -math.inf
 
@@ -72,9 +84,11 @@ class Demand:
         if now - caller.earned_at >= self._ttl:
             caller.earned_at = now
             self._book(GAIN * caller.cost, now)
+            self._debt = max(0.0, self._debt - LASTING_GAIN * caller.cost)
 
     def spend(self, objects: int, now: float) -> None:
         self._book(-(QUERY_COST + objects), now)
+        self._debt += QUERY_COST + objects
 
     def on_miss(self, now: float, missing: Callable[[str], bool]) -> list[str]:
         """The namespaces to fetch for the caller just noted, its own first. None means: run its own query."""
@@ -88,9 +102,13 @@ class Demand:
             return self._affordable([namespace], now)
         # Where HPAs keep turning up in new namespaces, as after a start, the others will follow.
         is_new = all(not each.period for each in self._callers.get(namespace, {}).values())
-        wanted = [namespace]
+        wanted: Iterable[str] = [namespace]
         if is_new and namespace and not self._alone(namespace):
-            wanted += (n for n in self._sizes.namespaces() if n != namespace and missing(n) and not self._alone(n))
+            # The controller starts with the HPAs as a list gives them, so the next names are the likeliest.
+            names = self._sizes.namespaces()
+            here = bisect(names, namespace)
+            following = (each for each in (*names[here:], *names[:here]) if each != namespace)
+            wanted = chain(wanted, (each for each in following if missing(each) and not self._alone(each)))
         chosen = self._affordable(wanted, now)
         return chosen if namespace in chosen[:1] else []
 
@@ -129,11 +147,15 @@ class Demand:
 
     def _affordable(self, namespaces: Iterable[str], now: float) -> list[str]:
         self._book(0, now)
-        chosen, left = [], self._balance - QUERY_COST
+        credit = self._sizes.size("") + BATCH_OBJECTS - self._debt
+        chosen, left = [], min(self._balance, credit, MAX_NAMESPACE_OBJECTS + QUERY_COST) - QUERY_COST
+        too_dear = 0
         for namespace in namespaces:
-            if (price := self._price(namespace)) <= min(left, MAX_NAMESPACE_OBJECTS):
+            if (price := self._price(namespace)) <= left:
                 chosen.append(namespace)
                 left -= price
+            elif (too_dear := too_dear + 1) > MAX_PASSED_OVER:
+                break
         return chosen
 
     def _price(self, namespace: str) -> int:

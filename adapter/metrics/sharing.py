@@ -5,8 +5,9 @@ import logging
 import math
 import time
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
+from itertools import islice
 
 from adapter.metrics.demand import LEAD, MAX_NAMESPACE_OBJECTS, Demand, Sizes, batches
 from adapter.metrics.snapshots import Snapshot, arrange
@@ -26,6 +27,8 @@ SPLIT_ABOVE_CHARS = 4500
 # How long namespaces stay narrower after their widened query has failed.
 NARROW_SECONDS = 60.0
 WIDE_AT_ONCE = 4
+# With this many widened queries unanswered, no more are planned, and an HPA does not wait behind them.
+MAX_BACKLOG = 8
 _ENTRY_WEIGHT = 10
 
 # A snapshot that is at hand, or the task that is getting it.
@@ -45,6 +48,13 @@ class Sent:
     text: str
     tenant: str
     evaluation: Evaluation | None = None
+
+
+@dataclass(eq=False)
+class _Wide:
+    task: asyncio.Task[dict[str, Snapshot]] = field(init=False)
+    # 0 while it waits its turn.
+    sent_at: float = 0.0
 
 
 class Sharing:
@@ -77,7 +87,9 @@ class SharedQuery:
         self._separable = not query.why_not_wide()
         self._widens = self._separable and not (self._confined and not query.namespace_label)
         self._demand = Demand(self._ttl, sizes, self._alone)
-        self._pending: dict[str, asyncio.Task[dict[str, Snapshot]]] = {}
+        self._pending: dict[str, _Wide] = {}
+        self._backlog = 0
+        self._answered_at = 0.0
         self._fresh_until: dict[str, float] = {}
         self._alone_until: dict[str, float] = {}
         self._exact_until: dict[str, float] = {}
@@ -89,26 +101,36 @@ class SharedQuery:
         if self._widens and self._ttl:
             now = time.monotonic()
             self._demand.note(namespace, names, now)
-            if (snapshot := self._cache.get((self, namespace))) is None and self._missing(namespace):
-                self._widen(self._demand.on_miss(now, self._missing))
-            if now >= self._look_ahead_at:
-                self._look_ahead_at = now + self._ttl * LEAD / 2
-                self._widen(self._demand.ahead(now, self._covered_until))
+            snapshot = self._cache.get((self, namespace))
+            if self._backlog < MAX_BACKLOG:
+                if snapshot is None and self._missing(namespace):
+                    self._plan(self._demand.on_miss(now, self._missing), now)
+                if now >= self._look_ahead_at:
+                    self._look_ahead_at = now + self._ttl * LEAD / 2
+                    self._plan(self._demand.ahead(now, self._covered_until), now)
             if snapshot is not None:
                 _WIDE.inc()
                 return snapshot
-        return self._join_or_run(namespace, names, tenant)
+        wide = self._pending.get(namespace)
+        if wide and (wide.sent_at or self._backlog <= MAX_BACKLOG):
+            return detach(self._join(wide, namespace, names, tenant))
+        return self._run_own(namespace, names, tenant)
 
     def ask_for_all(self, wanted: Mapping[str, tuple[str, ...]]) -> dict[str, Lookup]:
         """For a caller who wants every object of these namespaces, as `kubectl top` does."""
         if self._widens:
             small = (each for each in wanted if len(wanted[each]) <= MAX_NAMESPACE_OBJECTS)
-            self._widen(list(filter(self._missing, small)))
+            for batch in batches(list(filter(self._missing, small)), self._sizes, self._alone):
+                self._widen(batch)
         lookups: dict[str, Lookup] = {}
         for namespace, names in wanted.items():
             if (snapshot := self._cache.get((self, namespace))) is not None:
                 _WIDE.inc()
-            lookups[namespace] = snapshot or self._join_or_run(namespace, names, self._backend.tenant(namespace))
+                lookups[namespace] = snapshot
+            elif wide := self._pending.get(namespace):
+                lookups[namespace] = detach(self._join(wide, namespace, names, self._backend.tenant(namespace)))
+            else:
+                lookups[namespace] = self._run_own(namespace, names, self._backend.tenant(namespace))
         return lookups
 
     async def run(self, text: str, tenant: str) -> Snapshot:
@@ -138,9 +160,7 @@ class SharedQuery:
     def _missing(self, namespace: str) -> bool:
         return self._covered_until(namespace) <= time.monotonic()
 
-    def _join_or_run(self, namespace: str, names: tuple[str, ...], tenant: str) -> Lookup:
-        if wide := self._pending.get(namespace):
-            return detach(self._join(wide, namespace, names, tenant))
+    def _run_own(self, namespace: str, names: tuple[str, ...], tenant: str) -> Lookup:
         texts = self._exact_texts(namespace, names)
         if len(texts) == 1 and (snapshot := self._cache.get(self._key(texts[0], tenant))):
             _IDENTICAL.inc()
@@ -178,49 +198,55 @@ class SharedQuery:
         self._cache.put(self._key(text, tenant), snapshot, expires - time.monotonic(), weight)
         return snapshot
 
-    async def _join(
-        self, wide: asyncio.Task[dict[str, Snapshot]], namespace: str, names: tuple[str, ...], tenant: str
-    ) -> Snapshot:
-        """Waits for a widened query for half of the caller's time, and runs the caller's own in the rest."""
-        timeout = self._backend.connection.timeout
+    async def _join(self, wide: _Wide, namespace: str, names: tuple[str, ...], tenant: str) -> Snapshot:
+        """Gives a widened query half of the timeout, and the caller's own the rest. A queue that moves is free."""
+        timeout, asked_at = self._backend.connection.timeout, time.monotonic()
+        while not wide.task.done():
+            since = max(asked_at, wide.sent_at or self._answered_at)
+            if (patience := since + timeout / 2 - time.monotonic()) <= 0:
+                break
+            await asyncio.wait([wide.task], timeout=patience)
+        if wide.task.done() and (snapshot := wide.task.result().get(namespace)):
+            _WIDE.inc()
+            return snapshot
         try:
-            async with asyncio.timeout(timeout):
-                await asyncio.wait([wide], timeout=timeout / 2)
-                if not wide.done() and len(self._pending) > 1 and self._answering():
-                    await asyncio.wait([wide])  # It is only waiting its turn.
-                if wide.done() and (snapshot := wide.result().get(namespace)):
-                    _WIDE.inc()
-                    return snapshot
+            async with asyncio.timeout(max(asked_at, self._answered_at) + timeout - time.monotonic()):
                 return await self._run_all(self._exact_texts(namespace, names), tenant)
         except TimeoutError:
             raise self._backend.timed_out() from None
 
-    def _answering(self) -> bool:
-        return any(until > time.monotonic() for until in self._fresh_until.values())
-
-    def _widen(self, namespaces: list[str]) -> None:
-        now = time.monotonic()
-        for batch in batches(namespaces, self._sizes, self._alone):
+    def _plan(self, namespaces: list[str], now: float) -> None:
+        for batch in islice(batches(namespaces, self._sizes, self._alone), max(0, MAX_BACKLOG - self._backlog)):
             self._demand.spend(sum(map(self._sizes.size, batch)), now)
-            self._pending.update(dict.fromkeys(batch, detach(self._run_wide(batch))))
+            self._widen(batch)
 
-    async def _run_wide(self, batch: list[str]) -> dict[str, Snapshot]:
+    def _widen(self, batch: list[str]) -> None:
+        wide = _Wide()
+        wide.task = detach(self._run_wide(wide, batch))
+        self._pending.update(dict.fromkeys(batch, wide))
+        self._backlog += 1
+
+    async def _run_wide(self, wide: _Wide, batch: list[str]) -> dict[str, Snapshot]:
         """Empty if it fails: one namespace's bad series must not fail the others' callers."""
-        backend = self._backend
+        backend, queued_at = self._backend, time.monotonic()
         try:
-            async with asyncio.timeout(backend.connection.timeout), self._slots:
-                expires = time.monotonic() + self._ttl
+            async with self._slots:
+                if time.monotonic() - max(queued_at, self._answered_at) > backend.connection.timeout / 2:
+                    return {}  # Its callers have given up.
+                wide.sent_at = time.monotonic()
                 evaluation = await self._send(self._query.wide(batch), backend.tenant(batch[0]))
+                self._answered_at, expires = time.monotonic(), wide.sent_at + self._ttl
                 snapshots = await arrange(
                     backend.who, evaluation, self._query, first_wins=self._first_wins, namespaces=batch
                 )
-        except (BackendError, TimeoutError) as error:
+        except BackendError as error:
             telemetry.WIDE_QUERIES.labels("failed").inc()
             log.debug("a widened query failed, so narrower ones follow: %s", error)
             narrower = self._alone_until if len(batch) > 1 else self._exact_until
             narrower.update(dict.fromkeys(batch, time.monotonic() + NARROW_SECONDS))
             return {}
         finally:
+            self._backlog -= 1
             for namespace in batch:
                 del self._pending[namespace]
         telemetry.WIDE_QUERIES.labels("ok").inc()

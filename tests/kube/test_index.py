@@ -34,4 +34,4 @@ def test_the_index_selects_what_a_scan_would(steps):
             index.end_listing()
         scanned = [at[1] for at, each in truth.items() if at[0] == key[0] and matches(selector, each.metadata.labels)]
         assert [record.name for record in index.select(key[0], selector)] == sorted(scanned)
-        assert len(index) == len(truth)
+        assert (len(index), index.namespaces()) == (len(truth), sorted({namespace for namespace, _ in truth}))

@@ -10,15 +10,18 @@ TTL = 5
 
 
 class Sizes(dict):
-    size = dict.__getitem__
+    def size(self, namespace):
+        return self[namespace] if namespace else sum(self.values())
 
     def namespaces(self):
-        return list(self)
+        return sorted(self)
 
 
-def simulate(sizes, hpas, rounds=6, alone=False):
+def simulate(sizes, hpas, rounds=6, alone=False, periods=(15,)):
     """What Prometheus is asked in the last four rounds, as a share of one query a request; and who had to wait."""
     demand, fresh_until, cost, waits = Demand(TTL, sizes, lambda _: alone), dict.fromkeys(sizes, 0), 0, 0
+
+    now = 1
 
     def fetch(namespaces):
         for batch in batches(namespaces, sizes, lambda _: alone):
@@ -27,7 +30,7 @@ def simulate(sizes, hpas, rounds=6, alone=False):
             yield QUERY_COST + sum(map(sizes.size, batch))
 
     for turn, (namespace, name) in enumerate(hpas * rounds):
-        now = 1 + 15 * turn / len(hpas)
+        now += periods[turn // len(hpas) % len(periods)] / len(hpas)
         if turn == 2 * len(hpas):
             cost = waits = 0
         demand.note(namespace, (name,) * 10, now)
@@ -52,7 +55,7 @@ def test_a_busy_cluster_costs_a_fraction_and_few_callers_wait():
     hpas = [(f"n{n // 10}", f"d{n}") for n in range(1000)]
     random.Random(1).shuffle(hpas)
     cost, waits = simulate(Sizes({f"n{n}": 100 for n in range(100)}), hpas)
-    assert cost < 0.4 and waits < 0.1
+    assert cost < 0.55 and waits < 0.1
 
 
 @pytest.mark.parametrize("alone", [False, True])
@@ -62,6 +65,13 @@ def test_no_mix_of_hpas_costs_much_more_than_a_query_each(seed, alone):
     sizes = Sizes({f"n{n}": chance.choice([10, 100, 1000, 20_000]) for n in range(chance.randint(1, 50))})
     hpas = [(chance.choice(list(sizes)), f"d{n}") for n in range(chance.choice([2, 5, 30, 300]))]
     assert simulate(sizes, hpas, alone=alone)[0] <= 1.5
+
+
+@pytest.mark.parametrize("periods", [(100,), (20, 60, 30, 120)])
+def test_callers_that_an_overloaded_back_end_makes_late_cost_little_more_than_a_query_each(periods):
+    hpas = [(f"n{n // 10}", f"d{n}") for n in range(1000)]
+    random.Random(1).shuffle(hpas)
+    assert simulate(Sizes({f"n{n}": 100 for n in range(100)}), hpas, periods=periods)[0] <= 1.2
 
 
 @pytest.mark.parametrize(("alone", "expected"), [(False, 50), (True, 1)])
