@@ -2,6 +2,7 @@ import argparse
 import contextlib
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import uvloop
@@ -50,7 +51,14 @@ def scale(sizes: list[int]) -> None:
     columns = {}
     for pods in sizes:
         with filled_lab(pods, filler=0) as bench:
-            columns[f"{pods:,} pods"] = uvloop.run(bench.figures(OURS, starts=1))
+            listed = replace(bench, deployments=sorted(bench.deployments, key=lambda each: each.number))
+            figures = uvloop.run(listed.figures(OURS, starts=1))
+            for key, contender in (
+                ("shuffled", OURS),
+                ("shuffled_15", replace(OURS, flags=["--metrics-cache-ttl=15s"])),
+            ):
+                figures[key] = uvloop.run(bench.cold_sweep(contender))
+            columns[f"{pods:,} pods"] = figures
     print(f"\n{report.table(columns)}")
 
 

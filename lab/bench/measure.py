@@ -86,6 +86,12 @@ class Bench:
                 print(", ".join(f"{key} {each[-1]:.2f}" for key, each in samples.items()), flush=True)
         return {key: _SUMMARIES.get(key, statistics.median)(each) for key, each in samples.items()}
 
+    async def cold_sweep(self, contender: Contender) -> float:
+        async with self._started(contender) as (_, load, _):
+            took = (await load.run(sweep(self.deployments, "resource"), HPA_WORKERS))[0]
+            load.check_answers()
+            return took
+
     def _top(self) -> float:
         started = time.perf_counter()
         done = self.cluster.kubectl("top", "pods", "-A", "--no-headers")

@@ -23,6 +23,8 @@ class Row(NamedTuple):
 
 ROWS = [
     Row("sweep_resource", "Cold sweep, CPU and memory", "s", 4),
+    Row("shuffled", "- in random order", "s"),
+    Row("shuffled_15", "- in random order, with a lifetime of 15 s", "s"),
     Row("sweep_custom", "Cold sweep, custom metric", "s", 10),
     Row("cpu", "Steady minute, CPU of all three", "s", 2.5),
     Row("cpu_adapter", "- of the adapter", "s"),
@@ -43,7 +45,7 @@ ROWS = [
 def table(columns: Mapping[str, Figures], *, ratios: bool = False, targets: bool = False) -> str:
     head = ["Figure", *columns, *["Times better"] * ratios, *["Target"] * targets]
     lines = [head, ["---"] * len(head)]
-    for row in ROWS:
+    for row in (row for row in ROWS if all(row.key in figures for figures in columns.values())):
         cells = [row.title, *map(row.shown, columns.values())]
         if ratios:
             ratio = row.ratio(*columns.values()) if row.target else 0
