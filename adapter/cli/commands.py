@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import io
 import logging
 import os
 import sys
@@ -41,6 +42,8 @@ def run(words: Sequence[str], summaries: Mapping[str, str]) -> int:
     given = arguments.parse(words, summaries)
     # A report says what went wrong; the server's log lines would repeat it.
     logs.configure(level=logging.CRITICAL)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         if given.command == "schema":
             print_json(json_schema())
@@ -78,7 +81,7 @@ class _Command:
     async def _check(self) -> Report:
         given, report = self._given, check.CheckReport(self._given.strict)
         for file in given.files:
-            if not os.path.exists(file):  # noqa: ASYNC240
+            if not os.path.exists(file) or os.path.isdir(file):  # noqa: ASYNC240
                 raise ConfigError(f"there is no file {file}")
             try:
                 rules = ruleset.load(file)

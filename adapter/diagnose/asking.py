@@ -73,7 +73,10 @@ def _request(cluster: Cluster, namespace: str, metric: Json, selector: Selector)
         return Request(CUSTOM_GROUP, namespace, name, labels=selector, series=series)
     if kind == "External":
         return Request(EXTERNAL_GROUP, namespace, name.lower(), series=series)  # Go's client lowers it.
-    described = source["describedObject"]
+    described, target = source["describedObject"], source["target"]
+    if {"Value": "value", "AverageValue": "averageValue"}.get(target["type"]) not in target:
+        cause = f"The target of the Object metric {name} has the type {target['type']}, and no number that fits it."
+        raise Fault("metric", cause, "Use type Value with value, or type AverageValue with averageValue.")
     if (resource := cluster.resource_of(described)) is None:
         elsewhere = [each.api_version for each in cluster.discovery.resources.of_kind(described["kind"])]
         cause = f"The cluster has no kind {described['kind']} in {described.get('apiVersion') or 'v1'}."

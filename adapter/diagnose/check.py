@@ -7,12 +7,15 @@ import msgspec
 
 from adapter.diagnose.terminal import BAD, GOOD, QUIET, STRONG, WARNING, Part, Terminal, counted, some
 from adapter.kube.resources import NAMESPACES, NODES, PODS, VOLUMES, Resource, Resources
+from adapter.kube.selectors import Requirement
 from adapter.metrics.context import Context
-from adapter.rules.problems import Problem, Report
+from adapter.prometheus.client import Backend
+from adapter.rules.problems import KeyPath, Problem, Report
 from adapter.rules.queries import Query
 from adapter.rules.ruleset import Rule, RuleSet, UsageRule
 from adapter.support.errors import BackendError, QueryRefused, StatusError
 
+_ANY_SERIES = (Requirement("no_such_label", "!"),)
 _COMMON_KINDS = {
     "": ("Service", "PersistentVolumeClaim"),
     "apps": ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet"),
@@ -82,7 +85,11 @@ async def inspect(context: Context) -> tuple[list[RuleSummary], list[Problem]]:
     """For a catalog that has just been listed. Raises if a back end cannot be asked at all."""
     rules, report = context.rules, Report(context.rules.report.file)
     report.lines = rules.report.lines
-    summaries = [_summarize(context, rule, report) for rule in (*rules.custom, *rules.external)]
+    summaries = [await _summarize(context, rule, report) for rule in (*rules.custom, *rules.external)]
+    if context.discovery.synced:
+        for rule in rules.every_rule:
+            for doubt in rule.labels.doubts(context.discovery.resources):
+                report.warn((*rule.path, "resources"), doubt)
     for usage in rules.usage_rules:
         for key in ("containerQuery", "nodeQuery"):
             with suppress(_Unmapped):
@@ -104,7 +111,7 @@ def _summary(name: str, line: int, finds: list[str], resources: list[str], query
     return RuleSummary(name, line, finds, resources, shared, "" if shared else why_not)
 
 
-def _summarize(context: Context, rule: Rule, report: Report) -> RuleSummary:
+async def _summarize(context: Context, rule: Rule, report: Report) -> RuleSummary:
     listing, names = context.catalog.listing_of[rule], context.catalog.names_of(rule)
     labels = rule.labels.labels(context.discovery.resources)
     resources = set() if rule.external else {resource for _, resource in context.catalog.resources_of(rule)}
@@ -117,13 +124,24 @@ def _summarize(context: Context, rule: Rule, report: Report) -> RuleSummary:
     elif not names and (rejected := listing.rejected_by(rule)):
         report.warn((*rule.path, "name"), f"seriesQuery finds {some(rejected, 3)}, which the name filters all reject")
     elif not names:
-        report.warn((*rule.path, "seriesQuery"), "finds no series")
+        default = "" if rule.spec.default is None or not rule.only_name else ", so its default is served"
+        report.warn((*rule.path, "seriesQuery"), f"finds no series{default}")
     elif not rule.external and not resources:
         report.warn((*rule.path, "resources"), "its series have none of the labels that stand for a resource")
+    elif not rule.external:
+        for resource in (each for each in (NAMESPACES, PODS) if each not in resources):
+            if labels.get(resource) in rule.labels.overrides:
+                report.warn((*rule.path, "resources"), f"none of its series has the label {labels[resource]}")
     namespace = labels.get(NAMESPACES) if not rule.external or rule.spec.resources.namespaced else None
-    sample = next((labels[each] for each in sorted(resources, key=str) if each.namespaced), labels.get(PODS, "pod"))
+    likeliest = min(resources, key=lambda each: (each != PODS, not each.namespaced, str(each)), default=PODS)
+    sample = labels.get(likeliest, "pod")
     series = next((givers[0] for givers in names.values()), "some_series")
-    query = Query(rule.template, series, (), namespace, None if rule.external else sample)
+    query = Query(
+        rule.template, series, (), None if likeliest == NODES else namespace, None if rule.external else sample
+    )
+    # With several names, one that has no values now says little about the rule.
+    if len(names) == 1 and (rule.external or resources) and rule.template.is_plain:
+        await _count(listing.backend, query, (*rule.path, "metricsQuery"), report)
     shown = ["external"] if rule.external else sorted(map(str, resources))
     return _summary(rule.id, report.line_of(rule.path), sorted(names), shown, query)
 
@@ -136,19 +154,30 @@ async def _summarize_usage(context: Context, rule: UsageRule, key: str, report: 
     query = Query(rule.nodes, object_label=labels[resource])
     if resource == PODS:
         query = Query(rule.containers, "", (), labels.get(NAMESPACES), labels[PODS], rule.container_label)
-    backend, finds = context.backends[context.rules.resource.backend], []
-    tenant = next(iter(backend.connection.namespaces), "")
+    found = await _count(context.backends[context.rules.resource.backend], query, at, report)
+    finds = [counted(found, "series")] if found else []
+    return _summary(f"{rule.id}.{key}", report.line_of(at), finds, [resource.plural], query)
+
+
+async def _count(backend: Backend, query: Query, at: KeyPath, report: Report) -> int:
+    """How many series the query gives for all objects together. Warns if there is none."""
+    anywhere = query._replace(namespace_label=None)
     try:
-        everywhere = query._replace(namespace_label=None).wide([""])
-        samples = (await backend.query(f"count(\n{everywhere}\n)", backend.tenant(tenant))).samples
-        finds = [counted(int(float(sample.value[1])), "series") for sample in samples]
-        if not finds:
-            report.warn(at, "finds no series")
+        tenant = backend.tenant(next(iter(backend.connection.namespaces), ""))
+        if query.object_label:
+            everything = anywhere.wide([""])
+            counts = (await backend.query(f"count(\n{everything}\n)", tenant)).samples
+            found = sum(int(float(sample.value[1])) for sample in counts)
+        else:  # It may give a scalar, which count() refuses.
+            found = len((await backend.query(anywhere._replace(selector=_ANY_SERIES).exact("", ()), tenant)).samples)
     except StatusError as error:
         if isinstance(error, BackendError) and not isinstance(error, QueryRefused):
             raise
         report.warn(at, str(error))
-    return _summary(f"{rule.id}.{key}", report.line_of(at), finds, [resource.plural], query)
+        return 0
+    if not found:
+        report.warn(at, "finds no series")
+    return found
 
 
 def _given(context: Context, rule: Rule) -> Iterator[tuple[str, Resource | None]]:

@@ -135,6 +135,10 @@ class Cluster:
                 fix = f"Set scaleTargetRef to apiVersion {other.api_version}, kind {other.kind}."
                 return Fault("target", f"{cause}, but {other.kind} {name} exists in {other.api_version}.", fix)
         if named:
+            for other in (each for each in known.all if each.scalable and each.namespaced and each != named):
+                if await self.document(other.path(namespace, name)):
+                    fix = f"If that is meant, set scaleTargetRef to apiVersion {other.api_version}, kind {other.kind}."
+                    return Fault("target", f"{cause}, but there is a {other.kind} of that name.", fix)
             listed = await self.document(named.path(namespace)) or {}
             near = nearest(name, (each["metadata"]["name"] for each in listed.get("items", ())))
             fix = f"Did you mean {near[0]}? Correct scaleTargetRef.name." if near else "Create it, or correct the name."

@@ -72,6 +72,7 @@ class _Examination:
             except Fault as fault:
                 self._report.add(fault)
         pod_checks.check_pending(self._report, pods, self._limit)
+        self._check_settings()
         self._check_status(scale)
 
     async def _check_api(self, group: str) -> None:
@@ -108,21 +109,39 @@ class _Examination:
     async def _fix_for(self, request: Request, status: int) -> str:
         if status != 404 or request.group == RESOURCE_GROUP:
             return f"Mend what the message names; the adapter's log has more. {self._explain()}"
-        version = await self._cluster.custom_version() if request.group == CUSTOM_GROUP else "v1beta1"
-        document = await self._cluster.document(f"/apis/{request.group}/{version}") or {}
-        served = [each["name"].rpartition("/") for each in document.get("resources") or ()]
+        served = await self._served(request.group)
         resource = "" if request.group == EXTERNAL_GROUP else request.resource
-        names = [name for owner, _, name in served if owner == resource]
+        names = [name for owner, name in served if owner == resource]
         if request.metric in names:
             return f"The name is right, so the series for this object is missing. {self._explain()}"
-        if owners := sorted(owner for owner, _, name in served if name == request.metric):
+        if owners := sorted(owner for owner, name in served if name == request.metric):
             return f"It is served for {', '.join(owners)} only. Ask for one of those, or map a label to {resource}."
+        other, types = (EXTERNAL_GROUP, "External") if resource else (CUSTOM_GROUP, "Pods or Object")
+        if any(name.lower() == request.metric.lower() for _, name in await self._served(other)):
+            return f"It is served by {other}. Change the metric's type in the HPA to {types}."
         if near := nearest(request.metric, names, count=3):
             return f"Did you mean {' or '.join(near)}? Correct the name in the HPA, or add a rule that gives it."
         return f"Add a rule that gives this name. {self._explain()}"
 
+    async def _served(self, group: str) -> list[tuple[str, str]]:
+        """Each metric in discovery: the resource that it describes, if any, and its name."""
+        version = await self._cluster.custom_version() if group == CUSTOM_GROUP else "v1beta1"
+        document = await self._cluster.document(f"/apis/{group}/{version}") or {}
+        return [each["name"].rpartition("/")[::2] for each in document.get("resources") or ()]
+
     def _explain(self) -> str:
         return f"`metrics-adapter explain hpa/{self._name} -n {self._namespace}` shows each step."
+
+    def _check_settings(self) -> None:
+        spec = self._hpa["spec"]
+        for metric in spec.get("metrics", ()):
+            source = metric.get("resource") or metric.get("containerResource") or {}
+            if source.get("name") == "memory" and (value := source["target"].get("averageValue", "")).endswith("m"):
+                cause = f"Its memory target is {value}, where m means thousandths of a byte."
+                self._report.add(Fault("metric", cause, f"Write {value[:-1]}Mi, if mebibytes are meant."))
+        for key, rules in spec.get("behavior", {}).items():
+            if rules.get("selectPolicy") == "Disabled":
+                self._report.note(f"behavior.{key}.selectPolicy is Disabled, so it never scales that way.")
 
     def _check_status(self, scale: Scale) -> None:
         """What only the controller knows."""
@@ -133,6 +152,10 @@ class _Examination:
             self._report.add(
                 Fault("max-replicas", cause, "Raise maxReplicas, or the target if the load is acceptable.")
             )
+        is_held = condition(self._hpa, "ScalingLimited").get("reason") == "ScaleUpLimit"
+        if is_held and spec.get("behavior", {}).get("scaleUp", {}).get("selectPolicy") == "Disabled":
+            cause = "Its metrics ask for more replicas, and scaling up is disabled."
+            self._report.add(Fault("behavior", cause, "Remove behavior.scaleUp.selectPolicy."))
         for state in (condition(self._hpa, kind) for kind in ("AbleToScale", "ScalingActive")):
             message = state.get("message", "")
             if state.get("reason") == "AmbiguousSelector":
@@ -140,3 +163,6 @@ class _Examination:
             elif state.get("status") == "False" and "forbidden" in message:
                 fix = "Grant that right to the service account kube-system/horizontal-pod-autoscaler."
                 self._report.add(Fault("rbac", f"The controller says: {message}", fix))
+            elif state.get("status") == "False" and not self._report.findings:
+                # No finding: the condition can be older than whatever mended it.
+                self._report.note(f"At its last look, the controller said: {message}")

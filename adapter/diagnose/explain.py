@@ -84,8 +84,10 @@ async def explain(context: Context, request: Request | Fault) -> Explanation:
     answer: Answer[Any] = Answer()
     sent: list[Sent] = []
     context.sharing.trace = sent
+    discarded: dict[str, str] = {}
     try:
-        await ask_ours(context, request, answer)
+        reading = await ask_ours(context, request, answer)
+        discarded = reading.discarded if request.container else {}
     except StatusError as error:
         if isinstance(error, KubeError | BackendError) and not isinstance(error, QueryRefused):
             raise
@@ -94,8 +96,9 @@ async def explain(context: Context, request: Request | Fault) -> Explanation:
             explanation.hint = _near_names(context, request)
     explanation.objects = answer.objects
     explanation.adjustments = [*((note.subject, str(note)) for note in answer.notes), *_container_notes(answer, sent)]
+    explanation.adjustments += [(pod, f"the controller discards it: {why}") for pod, why in discarded.items()]
     explanation.served = [pair for item in answer.items for pair in _served(request, item)]
-    explanation.ok = bool(answer.items) and not any(note.is_gap for note in answer.notes)
+    explanation.ok = bool(answer.items) and not discarded and not any(note.is_gap for note in answer.notes)
     for step in answer.steps:
         explanation.queries += [await _trace(context, step, each) for each in sent if each.query == step.query]
     return explanation

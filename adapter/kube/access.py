@@ -82,6 +82,8 @@ class Access:
             # The parser's message quotes the line, which may hold a token.
             raise ConfigError(f"the kubeconfig {self._kubeconfig} is not valid YAML") from None
         except Exception as error:  # The loader raises whatever a malformed file leads it to.
+            if self._context and "/contexts list" in str(error):
+                raise ConfigError(f"the kubeconfig {self._kubeconfig} has no context {self._context}") from None
             raise ConfigError(f"cannot use the kubeconfig {self._kubeconfig}: {error}") from None
         return Login(
             server=found.host or "",

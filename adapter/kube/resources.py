@@ -70,4 +70,5 @@ class Resources:
         return self.find(name, group)
 
     def of_kind(self, kind: str) -> list[Resource]:
-        return [resource for resource in self.all if resource.kind == kind]
+        """Kubernetes also takes a kind that is all in lower case."""
+        return [resource for resource in self.all if kind in (resource.kind, resource.kind.lower())]

@@ -11,7 +11,7 @@ from adapter.kube.resources import Resource
 from adapter.metrics.health import RuleHealth
 from adapter.metrics.listing import CALLS_AT_ONCE, Listing
 from adapter.prometheus.client import Backend
-from adapter.rules.ruleset import Rule, RuleSet
+from adapter.rules.ruleset import DEFAULT_RULES, Rule, RuleSet
 from adapter.support.errors import BackendError, NotFound, QueryRefused
 from adapter.support.tasks import gather_limited
 
@@ -165,7 +165,8 @@ class Catalog:
     def _why_not(self, name: str, resource: Resource | None, failure: BackendError | None) -> NotFound:
         section = self._section(resource)
         if not section:
-            return NotFound(f"the rule file has no {'externalRules' if resource is None else 'rules'}")
+            file = "there is no --config, and the default" if self._rules.report.file == DEFAULT_RULES else "the"
+            return NotFound(f"{file} rule file has no {'externalRules' if resource is None else 'rules'}")
         meant = [rule for rule in reversed(section) if rule.only_name and self._could_give(rule, name)]
         giving = [rule for rule in reversed(section) if name in self.names_of(rule)]
         for rule in (*giving, *meant)[:1]:

@@ -93,4 +93,5 @@ def _failure(who: str, status: int, body: bytes) -> BackendError:
         # An evaluation error can quote series that the caller may not see.
         return QueryRefused(f"{who} refused the query (HTTP {status})", "refused", private=detail)
     hint = "; redirects are not followed" if 300 <= status < 400 else ""
+    hint = "; its URL should be what comes before /api/v1" if status == 404 else hint
     return BackendError(f"{who} answered HTTP {status}{hint}", "http_error", private=detail)

@@ -44,12 +44,18 @@ def compose(content: bytes | str, report: Report, first_line: int = 1) -> list[y
         cause = f"not valid YAML: {error.problem}"
         if error.context and error.context_mark:
             cause += f" {error.context} that starts on line {error.context_mark.line + first_line}"
-        raise report.fatal(line + first_line, cause + _yaml_hint(str(error.problem))) from None
+        raise report.fatal(line + first_line, cause + _yaml_hint(str(error.problem), content, line)) from None
     except yaml.reader.ReaderError as error:
         raise report.fatal(0, f"is not UTF-8 text: {error.reason} at byte {error.position}") from None
 
 
-def _yaml_hint(problem: str) -> str:
+def _yaml_hint(problem: str, content: bytes | str, line: int) -> str:
+    text = content if isinstance(content, str) else content.decode(errors="replace")
+    nearby = "\n".join(text.split("\n")[max(0, line - 1) : line + 1])
+    if "\xa0" in nearby:
+        return "; replace the no-break space, which text copied from a page can have"
+    if "```" in nearby:
+        return "; remove the ``` of the Markdown code block"
     if "expected key" in problem or "mapping values" in problem or "expected ','" in problem:
         return "; check the indentation, and put a query that holds quotes or braces in single quotes"
     return "; indent with spaces, not tabs" if "cannot start any token" in problem or "tab" in problem else ""

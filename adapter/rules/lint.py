@@ -1,6 +1,7 @@
 """Finds rules that load but cannot work as meant. These are warnings: the other rules still serve."""
 
 import re
+import unicodedata
 from collections.abc import Iterator
 
 import promql_parser as promql
@@ -39,10 +40,15 @@ def warnings(rules: RuleSet) -> list[Problem]:
 
 def _check_names(rule: Rule, report: Report) -> None:
     if rule.selector.problem:
-        report.warn((*rule.path, "seriesQuery"), f"does not parse as a series selector: {rule.selector.problem}")
+        report.warn(
+            (*rule.path, "seriesQuery"),
+            f"does not parse as a series selector: {rule.selector.problem}{_likely_cause(rule.selector.source)}",
+        )
     for group in rule.namer.missing_groups():
         fix = f"; write ${{{m[1]}}}{m[2]}" if (m := re.fullmatch(r"([0-9]+)(\D.*)", group)) else ""
         report.warn((*rule.path, "name", "as"), f"${group} names a group that name.matches does not have{fix}")
+    if backslash := re.search(r"\\([0-9]+)", rule.spec.name.as_):
+        report.warn((*rule.path, "name", "as"), f"{backslash[0]} is plain text here; write ${{{backslash[1]}}}")
     series = rule.selector.literal_name
     if series and rule.only_name is None and not rule.namer.missing_groups():
         filters = f"name.matches {rule.spec.name.matches!r}" if rule.spec.name.matches else "seriesFilters"
@@ -108,13 +114,20 @@ def _check_query(at: KeyPath, query: Query, report: Report, *, needs_matchers: b
     try:
         tree = syntax.parse(rendered)
     except ValueError as error:
-        report.warn(at, f"does not parse as PromQL: {error}")
+        report.warn(at, f"does not parse as PromQL: {error}{_likely_cause(rendered)}")
         return False
     for each in _matchers(tree):
         if "|" in each.value and (operator := syntax.operator_of(each)) in ("=", "!="):
             meant = "=~" if operator == "=" else "!~"
             report.warn(at, f"{each.name}{operator}{text.quote(each.value)} compares text; a pattern needs {meant}")
     return True
+
+
+def _likely_cause(query: str) -> str:
+    if "{{" in query:
+        return "; template fields go between << and >>"
+    odd = next((char for char in query if unicodedata.category(char) in ("Zs", "Cf", "Pi", "Pf") and char != " "), "")
+    return f"; it has a {unicodedata.name(odd).lower()}, as text copied from a page can" if odd else ""
 
 
 def _matchers(tree: promql.Expr) -> Iterator[promql.Matcher]:
@@ -125,7 +138,9 @@ def _matchers(tree: promql.Expr) -> Iterator[promql.Matcher]:
 
 
 def _check_label_names(path: KeyPath, labels: LabelMap, report: Report) -> None:
-    for label in labels.overrides:
+    for label, override in labels.overrides.items():
+        if "/" in override.group or override.group == "v1":
+            report.warn((*path, "resources", "overrides", label), "group is an API group without its version")
         if not text.LABEL_NAME.fullmatch(label):
             report.warn((*path, "resources", "overrides", label), "is not a Prometheus label name")
 

@@ -46,6 +46,10 @@ def check(tmp_path, capsys):
             4,
             "no label to namespace",
         ),
+        (CLEAN.replace('"${1}_x"', r"\1_x"), 3, "write ${1}"),
+        (CLEAN.replace("<<.Series>>", "{{.Series}}"), 5, "between << and >>"),
+        (CLEAN.replace("sum by", "sum\xa0by"), 5, "it has a no-break space"),
+        (CLEAN.replace("template: <<.Resource>>", "overrides: {a: {group: apps/v1, resource: b}}"), 4, "its version"),
         (USAGE, 2, "is 1m0s but the CPU query covers 5m0s"),
     ],
     ids=lambda each: str(each)[-25:],
@@ -56,12 +60,26 @@ def test_a_warning_fails_only_a_strict_check(check, text, line, words):
     assert check(text, "--strict")[0] == 1
 
 
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (f"```yaml\n{CLEAN}```\n", "Markdown code block"),
+        (CLEAN.replace("seriesQuery: ", "seriesQuery:\xa0"), "no-break space"),
+        (CLEAN.replace("  name", "\tname"), "not tabs"),
+    ],
+    ids=["fence", "no-break space", "tab"],
+)
+def test_pasted_text_is_refused_with_its_cause(check, text, words):
+    code, shown = check(text)
+    assert code == 1 and words in shown
+
+
 def test_exit_codes_and_json(check):
     assert check(CLEAN, "--strict") == (0, "1 file: 0 errors, 0 warnings.\n")
     code, shown = check("rules: []\nrule: []", "-o", "json")
     [problem] = json.loads(shown)["files"][0]["problems"]
     assert (code, problem["line"], problem["severity"]) == (1, 2, "error")
-    assert check(CLEAN, "absent.yaml")[0] == 2
+    assert (check(CLEAN, "absent.yaml")[0], check(CLEAN, ".")[0]) == (2, 2)
 
 
 @pytest.mark.parametrize(

@@ -70,6 +70,14 @@ def test_what_cannot_be_carried_over_is_named(convert, document, words):
     assert code == 1 and any("Not carried over" in line and words in line for line in said.splitlines())
 
 
+def test_labels_are_kept_and_a_doubtful_query_is_named(convert):
+    document = scaled(prometheus(query="sum(b"))
+    document["metadata"]["labels"] = {"team": "a", "scaledobject.keda.sh/name": "web"}
+    _, out, said = convert(document)
+    assert next(yaml.safe_load_all(out))["metadata"]["labels"] == {"team": "a"}
+    assert "does not parse as PromQL" in said
+
+
 @pytest.mark.parametrize("document", ["text", {"kind": "Deployment"}, {"kind": "ScaledObject"}, scaled("cpu")])
 def test_other_input_is_an_error(convert, document):
     code, out, said = convert(document)

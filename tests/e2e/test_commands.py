@@ -9,7 +9,7 @@ from lab.pki import Authority
 from lab.processes import free_port
 from lab.prometheus import Series
 from lab.workloads import cpu_metric, hpa, make, named_metric, pod, pod_spec, usage
-from tests.e2e.helpers import RULES, eventually, gauge, install_crd, measured_workload, rule
+from tests.e2e.helpers import RULES, SUM, eventually, gauge, install_crd, measured_workload, rule
 
 
 @pytest.fixture
@@ -58,6 +58,9 @@ def test_explain_an_hpa(cluster, prometheus, explain, ns):
     done = explain("hpa/web")
     assert done.returncode == 0 and "\x1b" not in done.stdout
     assert "cpu of pods app=web" in done.stdout and '[2J[bold]"}: 2' in done.stdout
+    cluster.apply(hpa(ns, "web", cpu_metric(200, "ap")))
+    done = explain("hpa/web")
+    assert done.returncode == 1 and "web-0: the controller discards it: container ap has no cpu" in done.stdout
     assert "Existing" in explain("queue_Explained", "-l", "queue=other").stdout
 
 
@@ -79,6 +82,28 @@ def test_check_lists_what_each_rule_finds(command, prometheus, ns, tmp_path):
     found = [(each["finds"], each["shared"]) for each in checked["rules"]]
     assert (done.returncode, found) == (0, [(["one", "two"], True), (["checked_one"], False), ([], True)])
     assert "rules[2].seriesQuery: finds no series" in command("check", file, "--prometheus-url", prometheus.url).stdout
+
+
+def test_check_warns_of_rules_that_find_series_and_still_give_nothing(command, prometheus, ns, tmp_path):
+    prometheus.write([gauge("checked_lively", 1, ns, pod="a")])
+
+    def overrides(**labels):
+        return {"overrides": {label: {"resource": resource} for label, resource in labels.items()}}
+
+    rules = [
+        rule("checked_lively", SUM.replace("<<.Series>>", "<<.Series>>_total"), name={"as": "a"}),
+        rule("checked_lively", resources=overrides(namespace="namespace", pod_name="pod"), name={"as": "b"}),
+        rule("checked_lively", resources=overrides(namespace="namespace", pod="podd"), name={"as": "c"}),
+        rule("checked_lively"),
+    ]
+    external = [rule("checked_lively", "scalar(sum(<<.Series>>{<<.LabelMatchers>>}))")]
+    (file := tmp_path / "rules.yaml").write_text(yaml.safe_dump({"rules": rules, "externalRules": external}))
+    [checked] = json.loads(command("check", file, "--prometheus-url", prometheus.url, "-o", "json").stdout)["files"]
+    assert [each["message"] for each in checked["problems"]] == [
+        "rules[0].metricsQuery: finds no series",
+        "rules[1].resources: none of its series has the label pod_name",
+        "rules[2].resources: label pod stands for podd, which the cluster does not have yet",
+    ]
 
 
 def test_check_spots_a_pattern_that_rejects_the_real_series(command, prometheus, shared, ns):

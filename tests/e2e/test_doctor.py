@@ -44,7 +44,8 @@ def unplaced(ns, name, app):
 
 def test_healthy_hpas_raise_no_alarm(cluster, prometheus, doctor, command, ns):
     install_crd(cluster, "rollouts.example.org", "Rollout", scale=True)
-    for name in ("old-version", "custom-kind", "all-types", "growing", "fixed"):
+    names = ("old-version", "lower-case", "custom-kind", "all-types", "growing", "fixed")
+    for name in names:
         measured_workload(cluster, prometheus, ns, name, pod_spec(init=["migrate"]))
     prometheus.write(gauge("app_fine", 1, ns, pod=f"all-types-{n}", service="web") for n in range(2))
     prometheus.write([gauge("queue_Fine", 2, ns, queue="q")])
@@ -66,14 +67,15 @@ def test_healthy_hpas_raise_no_alarm(cluster, prometheus, doctor, command, ns):
         rollout | {"status": {"replicas": 2, "selector": "app=custom-kind"}},
         hpa(ns, "old-version", AT_TARGET, target=target("apps/v1beta1", "Deployment", "old-version")),
         hpa(ns, "custom-kind", AT_TARGET, target=target("rollouts.example.org/v1alpha1", "Rollout", "r")),
+        hpa(ns, "lower-case", AT_TARGET, target=target("apps/v1", "deployment", "lower-case")),
         hpa(ns, "all-types", *all_types),
         hpa(ns, "growing", AT_TARGET),
     )
-    for name in ("old-version", "custom-kind", "all-types", "growing", "fixed"):
+    for name in names:
         hpa_condition(cluster, ns, name, "ScalingActive", "ValidMetricFound")
     assert set(doctor().values()) == {""}
     shown = command("doctor", "-n", ns).stdout
-    assert f"ok   HPA {ns}/old-version\n" in shown and shown.endswith("5 autoscalers, 0 findings.\n")
+    assert f"ok   HPA {ns}/old-version\n" in shown and shown.endswith("6 autoscalers, 0 findings.\n")
     assert "\x1b" not in shown
 
 
@@ -85,6 +87,7 @@ def test_targets_that_the_controller_cannot_resolve(cluster, prometheus, doctor,
         *workloads.workload(ns, "off", 0),
         hpa(ns, "extensions", AT_TARGET, target=target("extensions/v1beta1", "Deployment", "web")),
         hpa(ns, "typo", AT_TARGET, target=target("apps/v1", "Deployment", "wbe")),
+        hpa(ns, "other-kind", AT_TARGET, target=target("apps/v1", "StatefulSet", "web")),
         hpa(ns, "no-scale", AT_TARGET, target=target("plain.example.org/v1", "Gadget", "g")),
         hpa(ns, "off", AT_TARGET),
     )
@@ -92,6 +95,7 @@ def test_targets_that_the_controller_cannot_resolve(cluster, prometheus, doctor,
     found = doctor()
     assert "extensions is not served by this cluster, but Deployment web exists in apps/v1" in found["extensions"]
     assert "Did you mean web?" in found["typo"]
+    assert "there is a Deployment of that name" in found["other-kind"]
     assert "no scale subresource" in found["no-scale"]
     assert "0 replicas" in found["off"]
 
@@ -124,6 +128,31 @@ def test_metrics_requests_pods_and_the_maximum(cluster, prometheus, doctor, ns):
     assert "Container app has no cpu request" in found["no-request"]
     assert "(unscraped-2): they have no sample" in found["unscraped"]
     assert "(unscraped-unready): they have never been Ready" in found["unscraped"]
+
+
+def test_settings_that_cannot_work(cluster, prometheus, doctor, ns):
+    for name in ("type", "target", "milli", "disabled"):
+        measured_workload(cluster, prometheus, ns, name)
+    prometheus.write([gauge("queue_mistyped", 1, ns, queue="q")])
+    serves(cluster.api, f"{EXTERNAL}/namespaces/{ns}/queue_mistyped", {"q": "1"})
+    no_target = named_metric("Object", "any", "1", describedObject=target("v1", "Service", "web"))
+    no_target["object"]["target"]["type"] = "Value"
+    milli = {"name": "memory", "target": {"type": "AverageValue", "averageValue": "500m"}}
+    disabled = hpa(ns, "disabled", cpu_metric(50))
+    disabled["spec"]["behavior"] = {"scaleUp": {"selectPolicy": "Disabled"}}
+    cluster.apply(
+        hpa(ns, "type", named_metric("Pods", "queue_mistyped", "1")),
+        hpa(ns, "target", no_target),
+        hpa(ns, "milli", {"type": "Resource", "resource": milli}),
+        disabled,
+    )
+    hpa_condition(cluster, ns, "disabled", "ScalingLimited", "ScaleUpLimit")
+    said = hpa_condition(cluster, ns, "target", "ScalingActive", "FailedGetObjectMetric")["message"]
+    found = doctor()
+    assert "invalid object metric source" in said and "no number that fits" in found["target"]
+    assert "type in the HPA to External" in found["type"]
+    assert "Write 500Mi" in found["milli"]
+    assert "scaling up is disabled" in found["disabled"]
 
 
 def test_an_api_service_that_is_down_or_missing(cluster, prometheus, doctor, register, ns):
@@ -193,7 +222,11 @@ def test_reading_rights_in_one_namespace_are_enough(cluster, prometheus, doctor,
 
 @pytest.mark.parametrize(
     ("arguments", "words"),
-    [(["-n", "nowhere"], "no namespace nowhere"), (["--context", "nope"], "nope"), (["absent"], "no HPA absent")],
+    [
+        (["-n", "nowhere"], "no namespace nowhere"),
+        (["--context", "nope"], "no context nope"),
+        (["absent"], "no HPA absent"),
+    ],
 )
 def test_when_it_cannot_run(command, arguments, words):
     done = command("doctor", *arguments)

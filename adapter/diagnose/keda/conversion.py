@@ -83,7 +83,8 @@ def convert(manifests: Manifests, secrets_dir: str, adapter_namespace: str) -> I
             {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"config.yaml": rules}}
         )
         result.notes.append(
-            f"Add the sections of the ConfigMap {CONFIG_MAP} to the adapter's rule file, or make it the --config."
+            f"Add the sections of the ConfigMap {CONFIG_MAP} to the adapter's rule file. "
+            "Alone it has no resourceRules, and would not serve CPU and memory."
         )
     return result
 
@@ -131,10 +132,16 @@ class _Converter:
             "maxReplicas": spec.max_replica_count,
             "metrics": metrics,
         }
-        if isinstance(config := spec.advanced.get("horizontalPodAutoscalerConfig"), dict) and "behavior" in config:
-            wanted["behavior"] = config["behavior"]
+        if isinstance(config := spec.advanced.get("horizontalPodAutoscalerConfig"), dict):
+            if "behavior" in config:
+                wanted["behavior"] = config["behavior"]
+            if config.get("name", name) != name:
+                note(f"the HPA is named {name}, since {config['name']} is KEDA's until the ScaledObject is deleted")
+        metadata: Json = {"name": name, "namespace": namespace}
+        if labels := {key: str(value) for key, value in scaled.metadata.labels.items() if "keda.sh/" not in key}:
+            metadata["labels"] = labels
         head = {"apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler"}
-        self.result.documents.append({**head, "metadata": {"name": name, "namespace": namespace}, "spec": wanted})
+        self.result.documents.append({**head, "metadata": metadata, "spec": wanted})
 
     def _metric(
         self, scaled: ScaledObject, index: int, lose: Callable[[str], None], note: Callable[[str], None]
@@ -179,6 +186,10 @@ class _Converter:
         name = re.sub(r"[^a-z0-9_.-]", "_", "_".join(words).lower())
         while any(rule["name"]["as"] == name for rule in self.rules):
             name += f"_{index}"
+        try:
+            syntax.parse(query)
+        except ValueError as error:
+            note(f"its query is copied, but does not parse as PromQL: {error}")
         is_zero_when_empty = is_true(settings.pop("ignoreNullValues", "true"))
         rule: Json = {
             "seriesQuery": _series_query(query, is_zero_when_empty),

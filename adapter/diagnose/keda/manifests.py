@@ -21,6 +21,7 @@ _MAX_VALUES = 200_000
 class Metadata(msgspec.Struct):
     name: str
     namespace: str = ""
+    labels: dict[str, Scalar] = {}
     annotations: dict[str, Scalar] | None = None
 
 
