@@ -15,7 +15,7 @@ from adapter.kube.records import Role
 from adapter.kube.resources import EXTERNAL_GROUP, RESOURCE_GROUP
 from adapter.metrics.answers import Answer, Step, Usage, Value
 from adapter.metrics.context import Context
-from adapter.metrics.sharing import Sent
+from adapter.metrics.exact import Sent
 from adapter.prometheus import text
 from adapter.prometheus.client import Backend
 from adapter.support.errors import BackendError, KubeError, NotFound, QueryRefused, StatusError, nearest

@@ -65,7 +65,7 @@ async def _values(
     by_name = await context.snapshot(rule, shared.ask("", tuple(node.name for node in nodes), tenant))
     values = _match(by_name, {node.name: node.name for node in nodes}, strip_port=False)
     if hosts := _own_hosts(index, [node for node in nodes if node.name not in values]):
-        by_address = await context.snapshot(rule, detach(shared.run(query.by_address(sorted(hosts)), tenant)))
+        by_address = await context.snapshot(rule, detach(shared.exact.run(query.by_address(sorted(hosts)), tenant)))
         values |= _match(by_address, hosts, strip_port=True)
     return values
 

@@ -88,16 +88,22 @@ async def _measure(context: Context, answer: Answer[Usage], pods: dict[str, list
         return
     cpu = _ask(context, answer, rules.cpu, wanted, whole)
     memory = _ask(context, answer, rules.memory, wanted, whole)
-    for namespace in wanted:
-        cores = await context.snapshot(rules.cpu, cpu.pop(namespace))
-        used = await context.snapshot(rules.memory, memory.pop(namespace))
-        for count, record in enumerate(pods[namespace], 1):
-            if record.containers is not None:
-                _assemble(answer, namespace, record, cores, used)
-            if count % 1000 == 0:
+    try:
+        for namespace in wanted:
+            cores = await context.snapshot(rules.cpu, cpu.pop(namespace))
+            used = await context.snapshot(rules.memory, memory.pop(namespace))
+            for count, record in enumerate(pods[namespace], 1):
+                if record.containers is not None:
+                    _assemble(answer, namespace, record, cores, used)
+                if count % 1000 == 0:
+                    await asyncio.sleep(0)
+            if len(wanted) > 1:
                 await asyncio.sleep(0)
-        if len(wanted) > 1:
-            await asyncio.sleep(0)
+    finally:
+        # After a failure, queries that still wait their turn are not sent.
+        for lookup in (*cpu.values(), *memory.values()):
+            if isinstance(lookup, asyncio.Task):
+                lookup.cancel()
     telemetry.PODS_SERVED.inc(len(answer.items))
 
 
@@ -109,7 +115,7 @@ def _ask(
     shared = context.sharing.of(backend, query, context.sizes)
     if whole:
         return shared.ask_for_all(wanted)
-    return {namespace: shared.ask(namespace, names, backend.tenant(namespace)) for namespace, names in wanted.items()}
+    return {ns: shared.ask(ns, names, backend.tenant(ns), bulk=len(wanted) > 1) for ns, names in wanted.items()}
 
 
 def _assemble(answer: Answer[Usage], namespace: str, pod: Record, cpu: Snapshot, memory: Snapshot) -> None:

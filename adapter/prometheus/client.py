@@ -25,7 +25,7 @@ T = TypeVar("T")
 Params = list[tuple[str, str]]
 
 MAX_RESPONSE_BYTES = 64 * 2**20
-MAX_CONNECTIONS = 20
+MAX_CONNECTIONS = 64
 # Proxies commonly refuse a request line over 8 KiB.
 MAX_GET_CHARS = 7000
 
@@ -142,7 +142,8 @@ class Backend:
 
     async def _send(self, base: URL, path: str, params: Params, tenant: str) -> tuple[int, bytes]:
         settings = self.connection
-        in_url = {**base.query, **settings.params} | ({settings.namespace_parameter: tenant} if tenant else {})
+        added = {**settings.params} | ({settings.namespace_parameter: tenant} if tenant else {})
+        in_url = [pair for pair in base.query.items() if pair[0] not in added] + list(added.items())
         encoded = urlencode(params, quote_via=quote)
         # The label values endpoint takes no POST.
         post = (settings.verb == "POST" or len(encoded) > MAX_GET_CHARS) and not path.endswith("/values")

@@ -110,6 +110,12 @@ def test_the_flags_for_a_kubeconfig_a_header_and_the_verb(cluster, start, proxy,
     assert "--prometheus-token-file and --prometheus-auth-config each set the Authorization" in refused.log()
 
 
+def test_repeated_parameters_of_the_url_are_all_sent(start, proxy, path):
+    front, repeated = proxy(), "extra_label=env%3Dprod&extra_label=cluster%3Deu"
+    assert start(url=f"{front.url}?{repeated}").admin.get(path).status_code == 200
+    assert all(repeated in each.target for each in front.requests)
+
+
 def test_oauth2_client_credentials(start_with, proxy, path, secret):
     def grant(request):
         if (request.params.get("client_secret"), request.params["scope"]) != ("s3cret", "read all"):
@@ -187,4 +193,6 @@ def test_a_truncated_list_is_not_taken_for_the_whole(start, proxy, path):
     front.intercept = lambda request: (200, truncated) if request.path.endswith("/values") else None
     eventually(lambda: own_metric(adapter, "metrics_adapter_rule_healthy", rule="rules[1]"), 0)
     assert values(adapter.admin.get(path)) == GOOD
+    # A look-up from before the fault is reused for a few seconds.
+    eventually(lambda: adapter.admin.get(f"{path}_more").status_code, 503)
     assert "partial or truncated" in failure(adapter.admin.get(f"{path}_more"), 503)

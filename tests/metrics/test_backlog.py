@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from adapter.metrics.demand import BATCH_OBJECTS
+from adapter.metrics.exact import BULK_AT_ONCE
 from adapter.metrics.sharing import WIDE_AT_ONCE, Sharing, result
 from adapter.prometheus.client import Evaluation
 from adapter.rules.queries import Query
@@ -38,9 +39,9 @@ class Backend:
         return Evaluation(1, [], False)
 
 
-def shared(backend):
+def shared(backend, query=QUERY):
     sizes = SimpleNamespace(size=lambda namespace: BATCH_OBJECTS, namespaces=lambda: list(EVERYTHING))
-    return Sharing(60).of(backend, QUERY, sizes)
+    return Sharing(60).of(backend, query, sizes)
 
 
 async def test_a_queue_that_moves_may_take_longer_than_the_timeout():
@@ -56,6 +57,22 @@ async def test_an_hpa_does_not_wait_behind_a_long_queue():
     await result(query.ask(max(EVERYTHING), ("a",), ""))
     assert backend.own == 1 and backend.wide < len(EVERYTHING) / 2
     await asyncio.gather(*map(result, lookups.values()))
+
+
+async def test_a_slow_widened_query_is_still_used():
+    backend = Backend(seconds=TIMEOUT * 0.6)
+    snapshot = await result(shared(backend).ask_for_all({"n000": ("a",)})["n000"])
+    assert (snapshot.rows, backend.wide, backend.own) == ({}, 1, 1)
+
+
+async def test_a_request_for_many_namespaces_leaves_room_for_hpas():
+    backend = Backend(seconds=TIMEOUT / 20)
+    query = shared(backend, QUERY._replace(template=Template("sum by (pod) (load{<<.LabelMatchers>>})")))
+    lookups = query.ask_for_all(EVERYTHING)
+    await result(query.ask("other", ("a",), ""))
+    assert backend.own <= 2 * BULK_AT_ONCE + 1
+    await asyncio.gather(*map(result, lookups.values()))
+    assert backend.own == len(EVERYTHING) + 1
 
 
 async def test_a_queue_is_dropped_when_the_back_end_hangs():
