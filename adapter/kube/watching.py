@@ -22,6 +22,7 @@ WATCH_SECONDS = 45
 # A cache whose watch has been broken for longer is no longer believed.
 TRUST_SECONDS = 30.0
 FORBIDDEN_RETRY_SECONDS = 30.0
+SHORT_WATCH_SECONDS = 0.5
 
 
 class Sink(Protocol[T_contra]):
@@ -131,14 +132,21 @@ class Watch(Generic[T]):
             self._trusted_until, self.forbidden = float("inf"), False
             self._healthy.set(1)
             self.settled.set()
-            unfinished = b""
-            async for chunk in response.content.iter_any():
-                *lines, unfinished = (unfinished + chunk).split(b"\n")
-                for line in filter(None, lines):
-                    self._apply(decode(line, _Event))
-                await asyncio.sleep(0)
+            unfinished, opened_at = b"", time.monotonic()
+            try:
+                async for chunk in response.content.iter_any():
+                    *lines, unfinished = (unfinished + chunk).split(b"\n")
+                    for line in filter(None, lines):
+                        self._apply(line)
+                    await asyncio.sleep(0)
+            finally:
+                # Watches that keep opening and closing with no news would renew the trust in a frozen cache.
+                if self._version == params["resourceVersion"] and time.monotonic() - opened_at < SHORT_WATCH_SECONDS:
+                    self._version = ""
 
-    def _apply(self, event: _Event) -> None:
+    def _apply(self, line: bytes) -> None:
+        self._version = ""  # If this event fails, only a new list can make up for it.
+        event = decode(line, _Event)
         if event.type == "ERROR":
             status = decode(event.object, Status)
             raise KubeError("the watch was ended", status.code, private=status.message)

@@ -19,6 +19,7 @@ from lab.cluster import PROXY_NAME, Cluster, https
 from lab.pki import Authority
 from lab.workloads import make, pod, usage
 from tests.e2e.helpers import RESOURCE, RULES, containers, eventually, failure, own_metric
+from tests.e2e.proxy import Proxy
 
 # A pod's credentials are at a fixed path, which a test may not write to.
 IN_A_POD = """import os, sys
@@ -148,3 +149,25 @@ async def test_a_watch_that_is_closed_or_dies_goes_on(cluster, ns, monkeypatch, 
     finally:
         await background.stop()
         await client.close()
+
+
+@pytest.mark.parametrize("stream", [b'{"type":"ERROR","object":{"code":500}}\n', b"not JSON\n", b""])
+def test_a_watch_that_opens_and_never_delivers_does_not_freeze_the_cache(
+    cluster, prometheus, ns, tmp_path, request, stream
+):
+    def broken_watches(asked):
+        if "watch" in asked.params:
+            return 200, stream
+        answer = cluster.api.get(asked.target, headers={"Accept": asked.headers["Accept"]})
+        return answer.status_code, answer.content
+
+    front, account = Proxy(cluster.url, intercept=broken_watches), service_account(cluster)
+    request.addfinalizer(front.stop)
+    (lister := tmp_path / "kubeconfig").write_text(account.read_text().replace(cluster.url, front.url))
+    flags = [f"--config={RULES}", f"--prometheus-url={prometheus.url}", f"--lister-kubeconfig={lister}"]
+    adapter = Adapter(cluster, account, *flags)
+    request.addfinalizer(adapter.stop)
+    adapter.wait_until_ready()
+    prometheus.write(usage(ns, "late"))
+    cluster.apply(pod(ns, "late"))
+    eventually(lambda: list(containers(adapter.admin.get(f"{RESOURCE}/namespaces/{ns}/pods"))), ["late"])
