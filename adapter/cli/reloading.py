@@ -75,10 +75,11 @@ class Reloader:
                 self._loaded = error
         if isinstance(self._loaded, ConfigError):
             raise self._loaded.with_traceback(None)
-        if not content.strip():
+        if self._loaded.is_blank:
             raise ConfigError(f"{self._file} is empty; to serve nothing, write `rules: []`")
         # This is tried at each poll, since a Secret that the rules name may be mounted after them.
         fresh = await self._create(self._loaded)
+        await fresh.context.catalog.inherit(self.service.context.catalog)
         await asyncio.wait([detach(fresh.relist())], timeout=WARM_UP_SECONDS)
         old, self.service, self._in_force = self.service, fresh, content
         self._retired.add(old)

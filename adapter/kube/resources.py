@@ -53,13 +53,16 @@ class Resources:
                 self._by_name[name].append(resource)
 
     def candidates(self, name: str, group: str = "") -> list[Resource]:
-        """What a plural or singular name can mean, best first. A group that exists is taken exactly."""
+        """What a plural or singular name can mean, best first. A group that exists is taken exactly.
+
+        One that does not may be short for another, as `networking` is for `networking.k8s.io` in kubectl.
+        """
         named, group = self._by_name.get(name.lower(), []), group.lower()
         if not group:
             return named
         if group in self.groups:
             return [resource for resource in named if resource.group == group]
-        return [resource for resource in named if resource.group.startswith(group)]
+        return [resource for resource in named if resource.group.startswith(f"{group}.")]
 
     def find(self, name: str, group: str = "") -> Resource | None:
         return next(iter(self.candidates(name, group)), None)

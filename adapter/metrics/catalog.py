@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
+import msgspec
+
 from adapter.kube.discovery import Discovery
 from adapter.kube.resources import Resource
 from adapter.metrics.health import RuleHealth
@@ -22,6 +24,12 @@ class Entry(NamedTuple):
     rule: Rule
     series: str
     name: str
+
+
+def _rivals(rule: Rule, entry: Entry) -> bool:
+    """Whether a rule with a pattern is meant for this series. A catch-all on another back end is no sign of that."""
+    has_pattern = any(wanted for _, wanted in rule.selector.name_patterns)
+    return (has_pattern or rule.backend == entry.rule.backend) and rule.name_of(entry.series) == entry.name
 
 
 class Catalog:
@@ -42,6 +50,16 @@ class Catalog:
     def version(self) -> tuple[object, ...]:
         """Changes whenever the list of metrics may have."""
         return self, self._discovery.resources, sum(listing.version for listing in self.listings)
+
+    async def inherit(self, old: "Catalog") -> None:
+        known = {old._source(listing): listing for listing in old.listings}
+        for listing in self.listings:
+            if before := known.get(self._source(listing)):
+                await listing.inherit(before)
+
+    def _source(self, listing: Listing) -> tuple[str, bytes]:
+        rule = listing.rules[0]
+        return rule.selector.source, msgspec.json.encode(self._rules.backends.get(rule.backend))
 
     async def relist(self, backend: Backend, older_than: float = 0.0) -> None:
         def is_due(listing: Listing) -> bool:
@@ -77,18 +95,18 @@ class Catalog:
 
     async def find(self, name: str, resource: Resource | None, namespace: str) -> Entry:
         """The last rule and series that give this metric. No `resource` means an external metric."""
-        entries = self._known(name, resource)
-        if not entries or self._may_be_overridden(entries[-1]):
-            failure = await self._look_up(name, resource, namespace)
-            entries = self._known(name, resource)
-            if failure and not isinstance(failure, QueryRefused):
-                if not entries or self._may_be_overridden(entries[-1]):
-                    raise failure
-            elif not entries and failure is None:
-                entries = self._idle(name, resource)
-            if not entries:
-                raise self._why_not(name, resource, failure)
-        if len(entries) > 1 and len({entry.series for entry in entries}) > 1:
+        entries = self._known(name, resource, namespace)
+        if not entries or self._unheard_rivals(entries[-1]):
+            failures = await self._look_up(name, resource, namespace)
+            failure = min(failures.values(), key=lambda each: isinstance(each, QueryRefused), default=None)
+            if entries := self._known(name, resource, namespace):
+                for rival in failures.keys() & self._unheard_rivals(entries[-1]):
+                    raise failures[rival]
+            elif failure and not isinstance(failure, QueryRefused):
+                raise failure
+            elif failure or not (entries := self._idle(name, resource, namespace)):
+                raise self._why_not(name, resource, namespace, failure)
+        if len(entries) > 1 and len({(self.listing_of[entry.rule], entry.series) for entry in entries}) > 1:
             for entry in reversed(entries[-CALLS_AT_ONCE:]):
                 listing = self.listing_of[entry.rule]
                 if await listing.is_alive(entry.series, listing.backend.tenant(namespace)):
@@ -110,46 +128,50 @@ class Catalog:
             raise NotFound(f"{' and '.join(sorted(spellings))} differ only in case, which the HPA does not send")
         return spellings
 
-    def _known(self, name: str, resource: Resource | None) -> list[Entry]:
+    def _known(self, name: str, resource: Resource | None, namespace: str) -> list[Entry]:
         entries = []
         for rule in self._section(resource):
             listing = self.listing_of[rule]
             for series in listing.names[rule].get(name, ()):
-                if resource is None or self._label(rule, resource) in listing.labels[series]:
+                labels = listing.labels_in(namespace).get(series)
+                if labels is not None and (resource is None or self._label(rule, resource) in labels):
                     entries.append(Entry(rule, series, name))
         if not entries and resource is None:
-            for spelling in self._spelled_like(name, None, self.external_metrics()):
-                return self._known(spelling, None)
+            for spelling in self._spelled_like(name, None, self.external_metrics()) - {name}:
+                return self._known(spelling, None, namespace)
         return entries
 
-    def _idle(self, name: str, resource: Resource | None) -> list[Entry]:
+    def _idle(self, name: str, resource: Resource | None, namespace: str) -> list[Entry]:
         """A rule with a default serves its one series name also while no such series exists."""
         entries = [
             Entry(rule, series, rule.only_name)
             for rule in self._section(resource)
             if rule.spec.default is not None and rule.only_name and (series := rule.selector.literal_name)
-            if series not in self.listing_of[rule].labels and (resource is None or self._label(rule, resource))
+            if series not in self.listing_of[rule].labels_in(namespace)
+            if resource is None or self._label(rule, resource)
         ]
         spellings = self._spelled_like(name, resource, {entry.name for entry in entries})
         return [entry for entry in entries if entry.name in spellings][-1:]
 
-    def _may_be_overridden(self, entry: Entry) -> bool:
-        """Whether a later rule is meant to give this name, and has not been heard from yet."""
-        section = self._rules.external if entry.rule.external else self._rules.custom
-        for rule in reversed(section):
+    def _unheard_rivals(self, entry: Entry) -> list[Listing]:
+        """The listings, never yet made, of later rules that may give this name and would then win."""
+        rivals = []
+        for rule in reversed(self._rules.external if entry.rule.external else self._rules.custom):
             if rule is entry.rule:
                 break
             listing = self.listing_of[rule]
-            if not listing.listed and (rule.only_name == entry.name or (not rule.only_name and not listing.error)):
-                return True
-        return False
+            if listing.listed or (rule.selector.problem and isinstance(listing.error, QueryRefused)):
+                continue
+            if rule.only_name == entry.name if rule.only_name else not listing.error or _rivals(rule, entry):
+                rivals.append(listing)
+        return rivals
 
     def _could_give(self, rule: Rule, name: str) -> bool:
         if rule.only_name is None:
             return rule.selector.literal_name is None
         return rule.only_name == name or (rule.external and rule.only_name.lower() == name.lower())
 
-    async def _look_up(self, name: str, resource: Resource | None, namespace: str) -> BackendError | None:
+    async def _look_up(self, name: str, resource: Resource | None, namespace: str) -> dict[Listing, BackendError]:
         async def ask(listing: Listing) -> BackendError | None:
             try:
                 await listing.look_up(listing.backend.tenant(namespace), lambda each: each.lower() == name.lower())
@@ -159,16 +181,20 @@ class Catalog:
 
         rules = [rule for rule in self._section(resource) if self._could_give(rule, name)]
         listings = {self.listing_of[rule] for rule in rules if resource is None or self._label(rule, resource)}
-        failures = [each for each in await asyncio.gather(*map(ask, listings)) if each]
-        return min(failures, key=lambda each: isinstance(each, QueryRefused), default=None)
+        outcomes = await asyncio.gather(*map(ask, listings))
+        return {listing: error for listing, error in zip(listings, outcomes, strict=True) if error}
 
-    def _why_not(self, name: str, resource: Resource | None, failure: BackendError | None) -> NotFound:
+    def _why_not(self, name: str, resource: Resource | None, namespace: str, failure: BackendError | None) -> NotFound:
         section = self._section(resource)
         if not section:
             file = "there is no --config, and the default" if self._rules.report.file == DEFAULT_RULES else "the"
             return NotFound(f"{file} rule file has no {'externalRules' if resource is None else 'rules'}")
         meant = [rule for rule in reversed(section) if rule.only_name and self._could_give(rule, name)]
-        giving = [rule for rule in reversed(section) if name in self.names_of(rule)]
+        giving = [
+            rule
+            for rule in reversed(section)
+            if self.listing_of[rule].labels_in(namespace).keys() & self.names_of(rule).get(name, ())
+        ]
         for rule in (*giving, *meant)[:1]:
             if resource and (label := self._label(rule, resource)) is None:
                 return NotFound(f"{rule.id} gives it, but maps no label to {resource}")

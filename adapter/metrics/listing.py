@@ -50,6 +50,18 @@ class Listing:
         self._named: dict[str, tuple[str | None, ...]] = {}
         self._recent: Cache[Hashable, list[str] | BackendError] = Cache(MAX_LOOKUP_ANSWERS)
 
+    def labels_in(self, namespace: str) -> dict[str, Labels]:
+        """The series that a caller in this namespace can see, with their labels."""
+        is_confined = namespace and self.backend.connection.namespace_parameter
+        return self._by_tenant.get(namespace, {}) if is_confined else self.labels
+
+    async def inherit(self, old: "Listing") -> None:
+        """Starts from what the rules before a reload knew, in case the back end cannot be listed now."""
+        known = {tenant: dict(found) for tenant, found in old._by_tenant.items()}
+        await self._learn([series for found in known.values() for series in found])
+        self._by_tenant = known
+        self._publish({})
+
     def rejected_by(self, rule: Rule) -> list[str]:
         """The series names that the seriesQuery finds and this rule's filters do not take."""
         index = self.rules.index(rule)
@@ -139,7 +151,7 @@ class Listing:
         return {name: _shared(frozenset(labels)) for name, labels in zip(names, answers, strict=True) if labels}
 
     async def _by_label(self, names: list[str], tenant: str, known: Resources) -> dict[str, Labels]:
-        maps = [rule.labels for rule in self.rules if not rule.external]
+        maps = [rule.labels for rule in self.rules if not rule.external or rule.spec.default is not None]
         labels = {label for each in maps for label in (*each.overrides, *each.labels(known).values())}
         if any(each.template for each in maps):
             labels.intersection_update(await self.backend.label_names("", self._max_age, tenant))

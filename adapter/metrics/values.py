@@ -41,9 +41,10 @@ async def custom(
         answer.steps.append(Step(entry.rule.id, context.backends[entry.rule.backend], query))
         answer.objects = [name] if name != ALL else await _select(context, resource, namespace, labels)
         snapshot = await _snapshot(context, entry.rule, query, namespace, tuple(answer.objects), home)
+        doubt = _why_not_idle(context, entry, query, snapshot)
         for count, each in enumerate(answer.objects, 1):
             row = snapshot.rows.get(each)
-            if (value := _served(answer, entry.rule, each, row[""] if row else None)) is not None:
+            if (value := _served(answer, entry.rule, each, row[""] if row else None, doubt)) is not None:
                 answer.items.append(Value(value, snapshot.time, each))
             if count % 5000 == 0:
                 await asyncio.sleep(0)
@@ -57,7 +58,7 @@ async def custom(
 async def external(context: Context, answer: Answer[Value], namespace: str, metric: str, selector: Selector) -> None:
     check_selector(selector)
     try:
-        rule, series, _ = await context.catalog.find(metric, None, namespace)
+        rule, series, _ = entry = await context.catalog.find(metric, None, namespace)
     except NotFound as reason:
         raise _not_found(metric, "", reason) from None
     scoped = rule.spec.resources.namespaced
@@ -65,10 +66,11 @@ async def external(context: Context, answer: Answer[Value], namespace: str, metr
     answer.steps.append(Step(rule.id, context.backends[rule.backend], query))
     snapshot = await _snapshot(context, rule, query, namespace if scoped else "", (), namespace)
     rows: dict[object, float | None] = {**snapshot.rows.get("", {})} or {(): None}
+    doubt = _why_not_idle(context, entry, query, snapshot)
     for pairs, sample in rows.items():
         labels = None if pairs is None else dict(cast(tuple[tuple[str, str], ...], pairs))
         subject = ",".join(f"{key}={text}" for key, text in (labels or {}).items()) or metric
-        if (value := _served(answer, rule, subject, sample)) is not None:
+        if (value := _served(answer, rule, subject, sample, doubt)) is not None:
             answer.items.append(Value(value, snapshot.time, labels=labels))
 
 
@@ -112,11 +114,28 @@ async def _snapshot(
     return await context.snapshot(rule, shared.ask(namespace, names, backend.tenant(home)))
 
 
-def _served(answer: Answer[Value], rule: Rule, subject: str, sample: float | None) -> float | None:
+def _why_not_idle(context: Context, entry: Entry, query: Query, snapshot: Snapshot) -> str:
+    """Why a missing series is the rule's fault, which its `default` must not hide. Empty if nothing shows that."""
+    rule = entry.rule
+    if rule.spec.default is None:
+        return ""
+    labels = context.catalog.listing_of[rule].labels.get(entry.series)
+    if query.namespace_label and labels is not None and query.namespace_label not in labels:
+        return f"the series of {rule.id} have no label {query.namespace_label}"
+    unlabelled = snapshot.rows.get("") if query.object_label else None
+    # A widened query can also bring series that are no object's, which the caller's own would not.
+    if unlabelled and unlabelled[""] != rule.spec.default and query.why_not_wide():
+        return f"the query of {rule.id} gives a series without the label {query.object_label}"
+    return ""
+
+
+def _served(answer: Answer[Value], rule: Rule, subject: str, sample: float | None, doubt: str) -> float | None:
     if sample is not None and abs(sample) <= LARGEST:
         return sample
     served: float | None
-    if sample is None:
+    if sample is None and doubt:
+        served, note = None, doubt
+    elif sample is None:
         served, note = rule.spec.default, f"the query of {rule.id} gives no series for it"
     elif math.isnan(sample):
         served, note = 0.0 if rule.nan_is_zero else None, "its value is NaN"

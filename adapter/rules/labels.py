@@ -34,6 +34,8 @@ class LabelMap:
             if not candidates:
                 name = ".".join(filter(None, (override.resource, override.group)))
                 yield f"label {label} stands for {name}, which the cluster does not have yet"
+            elif override.group and candidates[0].group != override.group.lower():
+                yield f"label {label} is taken for {candidates[0]}, since the cluster has no group {override.group}"
             elif len(candidates) > 1 and candidates[0].group:
                 others = ", ".join(map(str, candidates[1:]))
                 yield f"label {label} is taken for {candidates[0]} and not {others}; set group to choose"

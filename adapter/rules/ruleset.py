@@ -94,6 +94,8 @@ class RuleSet:
     external: list[Rule]
     resource: ResourceRules | None
     backends: dict[str, BackendSpec]
+    # The file has nothing but space and comments.
+    is_blank: bool
 
     @property
     def usage_rules(self) -> list[UsageRule]:
@@ -125,6 +127,7 @@ def load(file: str, content: bytes | None = None) -> RuleSet:
         compiler.rules("externalRules", spec.external_rules),
         compiler.resource_rules(spec.resource_rules),
         spec.backends,
+        is_blank=node is None,
     )
     report.raise_errors()
     return rules

@@ -69,6 +69,45 @@ def test_the_last_rule_wins_unless_its_series_has_died(prometheus, start, ns):
     assert values(client.get(f"{CUSTOM}/namespaces/{ns}/pods/a/twin")) == {"a": "2"}
 
 
+def test_a_rule_whose_selector_finds_only_dead_series_does_not_win(prometheus, start, ns):
+    old = Series("moved", {"namespace": ns, "pod": "a", "job": "old"}, 9, since=-1200, until=-900)
+    prometheus.write([gauge("moved", 7, ns, pod="a", job="new"), old])
+    rules = [rule(f'moved{{job="{job}"}}', SUM.replace("{", f'{{job="{job}",'), default=0) for job in ("new", "old")]
+    client = start(rules={"rules": rules}).admin
+    assert values(client.get(f"{CUSTOM}/namespaces/{ns}/pods/a/moved")) == {"a": "7"}
+
+
+def test_a_default_does_not_hide_a_wrong_rule(prometheus, start, ns):
+    relabelled = Series("busy_exported", {"exported_namespace": ns, "pod": "a"}, 50)
+    prometheus.write([gauge("busy", 50, ns, pod="a"), relabelled])
+    rules = [
+        rule("busy", "sum(<<.Series>>{<<.LabelMatchers>>})", default=0),
+        rule("busy_exported", default=0),
+        rule("busy", f"{SUM} or vector(0)", name={"as": "padded"}, default=0),
+    ]
+    client, pods = start(rules={"rules": rules, "externalRules": rules[1:2]}).admin, f"{CUSTOM}/namespaces/{ns}/pods"
+    assert "a series without the label pod" in failure(client.get(f"{pods}/a/busy"), 404)
+    assert "have no label namespace" in failure(client.get(f"{pods}/a/busy_exported"), 404)
+    assert values(client.get(f"{EXTERNAL}/namespaces/{ns}/busy_exported")) == {}
+    assert values(client.get(f"{pods}/idle/padded")) == {"idle": "0"}
+
+
+@pytest.mark.parametrize("selector", ['overridden{job=""}', '{__name__=~"overridden.*",job=""}'])
+def test_an_overridden_rule_does_not_stand_in_for_one_that_is_refused(
+    prometheus, start, proxy, config_map, ns, selector
+):
+    prometheus.write([gauge("overridden", 1000, ns, pod="a")])
+    front, path = proxy(), f"{CUSTOM}/namespaces/{ns}/pods/a/overridden"
+    rules = {"rules": [rule("overridden"), rule(selector, f"{SUM} / 1000"), rule("{not promql")]}
+    adapter = start(rules=config_map(yaml.safe_dump(rules)), url=front.url)
+    assert values(adapter.admin.get(path)) == {"a": "1"}
+    front.intercept = lambda request: REFUSAL if "job" in request.params.get("match[]", "") else None
+    config_map(yaml.safe_dump(rules) + "# changed\n")
+    eventually(lambda: own_metric(adapter, "metrics_adapter_reloads_total", outcome="ok"), 1)
+    assert values(adapter.admin.get(path)) == {"a": "1"}
+    assert "refused" in failure(start(rules=rules, url=front.url).admin.get(path), 500)
+
+
 def test_a_refused_series_query_affects_only_its_rule(prometheus, start, proxy, ns):
     prometheus.write(gauge(name, 1, ns, pod="a") for name in ("steady", "flaky"))
     front, rules = proxy(), [rule("{not promql"), rule("steady"), rule("flaky")]
@@ -191,7 +230,11 @@ def test_a_changed_rule_file_is_applied_whole_or_not_at_all(prometheus, start, c
     assert values(adapter.admin.get(path)) == {"a": "2"}
     assert "config.yaml:6: unknown key 'externalRule'; did you mean externalRules?" in adapter.process.log()
 
+    config_map("# rules to come\n")
+    eventually(lambda: own_metric(adapter, "metrics_adapter_reloads_total", outcome="failed"), 2)
+    assert values(adapter.admin.get(path)) == {"a": "2"}
+
     config_map(times(3)).write_text(times(4))
     serves(adapter.admin, path, {"a": "4"})
     eventually(lambda: own_metric(adapter, "metrics_adapter_last_reload_successful"), 1)
-    assert [own_metric(adapter, "metrics_adapter_reloads_total", outcome=each) for each in ("ok", "failed")] == [2, 1]
+    assert [own_metric(adapter, "metrics_adapter_reloads_total", outcome=each) for each in ("ok", "failed")] == [2, 2]

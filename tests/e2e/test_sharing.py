@@ -7,6 +7,7 @@ from datetime import datetime
 import pytest
 
 from adapter.kube.quantity import parse_quantity
+from adapter.prometheus.text import with_matcher
 from lab import workloads
 from lab.adapters import grant
 from lab.cluster import https
@@ -111,3 +112,18 @@ def test_a_tenancy_port_gets_the_namespace_and_no_query_across_namespaces(start,
     queries = [each.params for each in front.requests if each.path.endswith("/query")]
     assert len(queries) <= 4 and all(f'namespace="{each["namespace"]}"' in each["query"] for each in queries)
     assert all("namespace" in each.params for each in front.requests)
+
+
+def test_on_a_tenancy_port_each_namespace_has_its_own_series(prometheus, start, proxy, ns):
+    def confine(request):
+        if "query" in request.params:
+            return None
+        selector = with_matcher(request.params.get("match[]", "{}"), f'namespace="{request.params["namespace"]}"')
+        return 200, prometheus.http.get(request.path, params={"match[]": selector}).content
+
+    prometheus.write([gauge("own_old", 1, f"{ns}-a", pod="p"), gauge("own_new", 2, f"{ns}-b", pod="p")])
+    backend = {"url": proxy(intercept=confine).url, "namespaceParameter": "namespace"}
+    rules = {"backends": {"default": backend}, "rules": [rule('{__name__=~"own_.*"}', name={"as": "own"})]}
+    client = start(rules=rules).admin
+    found = [values(client.get(f"{CUSTOM}/namespaces/{ns}-{side}/pods/p/own")) for side in "abca"]
+    assert found == [{"p": "1"}, {"p": "2"}, 404, {"p": "1"}]
