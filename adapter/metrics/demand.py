@@ -17,7 +17,7 @@ from itertools import chain
 from typing import Protocol
 
 QUERY_COST = 60
-GAIN = 4
+GAIN = 12
 LASTING_GAIN = 1.1
 # Bounds on one widened query, which keep its callers' wait and its decoding short.
 BATCH_OBJECTS = 1500

@@ -7,7 +7,7 @@ from adapter.kube.resources import CUSTOM_GROUP, EXTERNAL_GROUP, RESOURCE_GROUP
 from adapter.metrics import nodes, pods, values
 from adapter.metrics.answers import Answer, Usage, Value
 from adapter.metrics.context import Context
-from adapter.server import bodies
+from adapter.server import bodies, reuse
 from adapter.server.replies import PLAIN, Reply, negotiate
 from adapter.server.requests import Target
 from adapter.support.errors import BadRequest, MethodNotAllowed, NotFound
@@ -74,7 +74,9 @@ async def _resource(context: Context, target: Target, accept: str) -> Reply:
             raise no_route()
     kind = "PodMetrics" if target.resource == "pods" else "NodeMetrics"
     if shape == PLAIN:
-        return await bodies.usage_reply(answer, kind, target.version, single=single)
+        return await reuse.encoded(
+            target, answer, lambda: bodies.usage_reply(answer, kind, target.version, single=single)
+        )
     include = target.query.get("includeObject") or "Metadata"
     return await bodies.usage_table(answer, kind, target.version, shape[2], include)
 
@@ -90,7 +92,9 @@ async def _custom(context: Context, target: Target) -> Reply:
         raise BadRequest("fieldSelector metadata.name doesn't match requested name")
     answer: Answer[Value] = Answer()
     await values.custom(context, answer, namespace, resource, name, metric, labels, series)
-    return await bodies.custom_reply(answer, target.version, namespace, metric, series)
+    return await reuse.encoded(
+        target, answer, lambda: bodies.custom_reply(answer, target.version, namespace, metric, series)
+    )
 
 
 async def _external(context: Context, target: Target) -> Reply:
