@@ -6,7 +6,7 @@ import itertools
 import statistics
 import time
 from collections import defaultdict, deque
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,8 +22,6 @@ RULES = Path(__file__).with_name("rules.yaml")
 Figures = dict[str, float]
 
 TOPS_PER_START = 3
-# About every second `top` meets a garbage collection in Prometheus, so a median would be one extreme or the other.
-_SUMMARIES: dict[str, Callable[[list[float]], float]] = {"memory": max, "probe": max, "top": statistics.mean}
 
 
 @dataclass(frozen=True)
@@ -66,7 +64,10 @@ class Bench:
             adapter.stop()
 
     async def figures(self, contender: Contender, starts: int) -> Figures:
-        """Cold figures are the median over fresh starts. The last start goes on to the steady ones."""
+        """Cold figures are the mean over fresh starts. The last start goes on to the steady ones.
+
+        About every second cold run meets a garbage collection in Prometheus, so a median would be one extreme.
+        """
         samples: defaultdict[str, list[float]] = defaultdict(list)
         for start in range(starts):
             async with self._started(contender) as (adapter, load, took):
@@ -84,7 +85,7 @@ class Bench:
                 samples["memory"].append(adapter.process.memory_mib("VmHWM"))
                 samples["probe"].append(load.slowest_probe * 1000)
                 print(", ".join(f"{key} {each[-1]:.2f}" for key, each in samples.items()), flush=True)
-        return {key: _SUMMARIES.get(key, statistics.median)(each) for key, each in samples.items()}
+        return {key: (max if key in ("memory", "probe") else statistics.mean)(each) for key, each in samples.items()}
 
     async def cold_sweep(self, contender: Contender) -> float:
         async with self._started(contender) as (_, load, _):
