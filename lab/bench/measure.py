@@ -57,26 +57,23 @@ class Bench:
             async with load.probing():
                 await asyncio.to_thread(adapter.wait_until_ready, 300)
                 await asyncio.to_thread(adapter.register, [("metrics.k8s.io", "v1beta1")])
-                await asyncio.sleep(6)
             yield adapter, load, took
         finally:
             load.close()
             adapter.stop()
 
     async def figures(self, contender: Contender, starts: int) -> Figures:
-        """Cold figures are the mean over fresh starts. The last start goes on to the steady ones.
-
-        About every second cold run meets a garbage collection in Prometheus, so a median would be one extreme.
-        """
+        """Cold figures are the mean over fresh starts. The last start goes on to the steady ones."""
         samples: defaultdict[str, list[float]] = defaultdict(list)
         for start in range(starts):
             async with self._started(contender) as (adapter, load, took):
                 samples["start"].append(took)
                 async with load.probing():
                     for api in APIS:
+                        await self._cool_down(start, starts)
                         samples[f"sweep_{api}"].append((await load.run(sweep(self.deployments, api), HPA_WORKERS))[0])
                     for _ in range(TOPS_PER_START):
-                        await asyncio.sleep(6)  # Until no result is left to reuse.
+                        await self._cool_down(len(samples["top"]), starts * TOPS_PER_START)
                         samples["top"].append(await asyncio.to_thread(self._top))
                 load.check_answers()
                 if start == starts - 1:
@@ -89,9 +86,17 @@ class Bench:
 
     async def cold_sweep(self, contender: Contender) -> float:
         async with self._started(contender) as (_, load, _):
+            await self._cool_down(0, 1)
             took = (await load.run(sweep(self.deployments, "resource"), HPA_WORKERS))[0]
             load.check_answers()
             return took
+
+    async def _cool_down(self, run: int, runs: int) -> None:
+        """Waits until no result is left to reuse, and spreads the runs evenly over Prometheus's collection cycle.
+
+        One garbage collection costs more than a whole sweep, and left alone it falls in the same step of every start.
+        """
+        await asyncio.gather(asyncio.sleep(6), asyncio.to_thread(self.prometheus.fill_heap, (run + 0.5) / runs))
 
     def _top(self) -> float:
         started = time.perf_counter()
