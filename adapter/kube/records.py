@@ -28,7 +28,8 @@ class Record(msgspec.Struct, gc=False):
     addresses: tuple[str, ...] = ()
 
 
-@lru_cache(maxsize=4096)
+# Siblings arrive together, in a list as in a rollout. A larger cache would mostly keep the labels of dead pods.
+@lru_cache(maxsize=256)
 def _shared_labels(items: tuple[tuple[str, str], ...]) -> dict[str, str]:
     return {sys.intern(key): value for key, value in items}
 

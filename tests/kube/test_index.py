@@ -1,3 +1,4 @@
+import tracemalloc
 from unittest import mock
 
 from hypothesis import given
@@ -35,3 +36,26 @@ def test_the_index_selects_what_a_scan_would(steps):
         scanned = [at[1] for at, each in truth.items() if at[0] == key[0] and matches(selector, each.metadata.labels)]
         assert [record.name for record in index.select(key[0], selector)] == sorted(scanned)
         assert (len(index), index.namespaces()) == (len(truth), sorted({namespace for namespace, _ in truth}))
+
+
+def test_siblings_share_their_labels_however_many_workloads_there_are():
+    index = Index()
+    for workload in range(2000):
+        for replica in range(3):
+            index.put(Object(Metadata(f"w{workload}-{replica}", "n", {"app": f"w{workload}"})))
+    assert len({id(record.labels) for record in index.select("n", ())}) == 2000
+
+
+def test_objects_that_came_and_went_leave_little_behind():
+    index = Index()
+    tracemalloc.start()
+    try:
+        for number in range(5000):
+            item = Object(Metadata(f"job-{number}", "n", {"app": "batch", "job-name": f"job-{number}"}))
+            index.put(item)
+            index.remove(item)
+        # Not the total, to which the lab's threads add.
+        kept = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/adapter/kube/*")])
+    finally:
+        tracemalloc.stop()
+    assert 0 < sum(trace.size for trace in kept.traces) < 256 * 1024
