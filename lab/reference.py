@@ -11,7 +11,7 @@ from msgspec import inspect as types
 from adapter.cli import flags, goflags
 from adapter.cli.commands import running
 from adapter.cli.main import COMMANDS
-from adapter.diagnose.explain import ExplainReport
+from adapter.diagnose.explanations import ExplainReport
 from adapter.diagnose.replay.moment import Moment
 
 _HEAD = """# Reference

@@ -54,15 +54,12 @@ class Core:
 
     async def connect(self, lister: KubeClient, background: Background) -> None:
         self._background = background
-        self._discovery = Discovery(lister)
-        self._objects = Objects(lister, self._clock, self._telemetry, background)
-        self._engine = engine = Engine(
-            self._settings, self._discovery, self._objects, self._clock, self._telemetry, self._budget
-        )
+        discovery, objects = Discovery(lister), Objects(lister, self._clock, self._telemetry, background)
+        self._engine = engine = Engine(self._settings, discovery, objects, self._clock, self._telemetry, self._budget)
         self.providers = Providers(engine.resource, engine.custom, engine.external)
         await self._reloader.apply_first()
-        await self._discovery.try_refresh()
-        background.keep("discovery", self._discovery.run)
+        await discovery.try_refresh()
+        background.keep("discovery", discovery.run)
         if self._settings.scaling_metrics:
             self._follow_scaling_metrics(lister)
 
@@ -81,7 +78,8 @@ class Core:
 
     @property
     def synced(self) -> bool:
-        return self._objects.synced and self._discovery.synced and not self.engine.catalog.scaling_metrics.is_awaited
+        engine = self.engine
+        return engine.objects.synced and engine.discovery.synced and not engine.catalog.scaling_metrics.is_awaited
 
     async def close(self) -> None:
         for task in self._relisting.values():
@@ -93,7 +91,7 @@ class Core:
 
     def _follow_scaling_metrics(self, lister: KubeClient) -> None:
         metrics, clock, telemetry = self.engine.catalog.scaling_metrics, self._clock, self._telemetry
-        self._statuses = Statuses(metrics, self.engine.runner, self._discovery, lister, clock, telemetry)
+        self._statuses = Statuses(metrics, self.engine.runner, self.engine.discovery, lister, clock, telemetry)
         self._background.keep("watch", ScalingMetricsWatch(lister, metrics, clock, telemetry).run)
         self._background.keep("status checks", self._statuses.run)
 
@@ -105,27 +103,28 @@ class Core:
         self._warned_for = None
         core_resources = Resources()
         if rules.resource or any(rule.label_for(PODS, core_resources) for rule in rules.custom):
-            self._objects.watch(PODS)
+            self.engine.objects.watch(PODS)
         if rules.resource:
-            self._objects.watch(NODES)
+            self.engine.objects.watch(NODES)
 
     def _relist_due(self) -> None:
         """A task for each back end, so that one that hangs delays only its own rules."""
         self._relisting = {backend: task for backend, task in self._relisting.items() if not task.done()}
-        for backend in self.engine.backends.values():
+        engine = self.engine
+        for backend in engine.backends.values():
             if backend not in self._relisting:
-                work = self.engine.catalog.relist(backend, self._discovery.resources, self._settings.relist_interval)
+                work = engine.catalog.relist(backend, engine.discovery.resources, self._settings.relist_interval)
                 self._relisting[backend] = spawn("relist", work)
 
     async def _tidy(self) -> None:
         await self.engine.tidy()
-        pods = self._objects.cached(PODS)
+        pods = self.engine.objects.cached(PODS)
         if self._budget.limit is None and pods is not None:
             self._budget.extra = len(pods) * BUDGET_BYTES_PER_POD
 
     def _warn_of_unknown_resources(self) -> None:
-        known = self._discovery.resources
-        if not self._discovery.synced or known is self._warned_for:
+        known = self.engine.discovery.resources
+        if not self.engine.discovery.synced or known is self._warned_for:
             return
         rules = [entry.rule for entry in self.engine.catalog.entries()]
         warnings = {f"{rule.defined_at}: {rule.id}: {text}" for rule in rules for text in rule.labels.warnings(known)}

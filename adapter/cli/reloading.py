@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from adapter.cli.options import Values
 from adapter.rules import lint, ruleset
-from adapter.rules.documents import read_bytes
+from adapter.rules.documents import read_bytes, read_file
 from adapter.rules.problems import Report
 from adapter.rules.ruleset import DEFAULT_RULES, RuleSet
 from adapter.support.errors import ConfigError
@@ -152,7 +152,8 @@ class Reloader:
             version.compiled = ConfigError(version.content)
             return
         try:
-            version.compiled = ruleset.compile_file(file, version.content, in_folder=self._is_folder)
+            parsed = read_file(file, version.content)
+            version.compiled = ruleset.compile_file(file, parsed, in_folder=self._is_folder)
         except ConfigError as error:
             version.compiled = ConfigError(str(error))
             return

@@ -16,8 +16,6 @@ from adapter.kube.selectors import Selector
 from adapter.providers.tracing.trace import TRACE_KIND, Trace
 from adapter.support.errors import KubeError
 
-__all__ = ["ALL", "Reading", "Request", "ask_cluster", "requests_of"]
-
 # The client itself waits out a 429 that has Retry-After. These are the pauses after one that has none.
 BUSY_PAUSES_SECONDS = (0.5, 2.0)
 # They say that this command did not get through, and nothing of what the HPA gets.

@@ -10,8 +10,6 @@ from adapter.kube.selectors import format_selector
 from adapter.support.cache import Cache
 from adapter.support.errors import ConfigError, KubeError, nearest
 
-__all__ = ["HPAS", "Cluster", "Fault", "Json", "Scale", "title"]
-
 HPAS = Resource(
     "autoscaling", "horizontalpodautoscalers", "horizontalpodautoscaler", "HorizontalPodAutoscaler", "v2", True
 )

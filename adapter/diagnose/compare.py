@@ -8,12 +8,16 @@ from itertools import groupby
 
 import msgspec
 
-from adapter.diagnose.asking import NOT_ASKED, Reading, Request, ask_cluster, requests_of
-from adapter.diagnose.cluster import Cluster, Fault, Json, title
+from adapter.diagnose.asking import NOT_ASKED, ask_cluster, requests_of
+from adapter.diagnose.cluster import Cluster, title
 from adapter.diagnose.doctor import HPAS_AT_ONCE
 from adapter.diagnose.looks import OwnRules
 from adapter.diagnose.ours import Ours, reading_of
 from adapter.diagnose.terminal import BAD, GOOD, QUIET, STRONG, Terminal, counted, progress
+from adapter.hpa.faults import Fault
+from adapter.hpa.objects import Json
+from adapter.hpa.readings import Reading
+from adapter.hpa.requests import Request
 from adapter.kube.quantity import bytes_quantity, metric_quantity
 from adapter.kube.resources import RESOURCE_GROUP
 from adapter.support.errors import BackendOutage, BadRequest, KubeError, StatusError

@@ -8,21 +8,21 @@ from dataclasses import replace
 import msgspec
 
 from adapter.diagnose import metric_checks, owners
-from adapter.diagnose.asking import NOT_ASKED, Reading, Request
-from adapter.diagnose.cluster import Fault, Json
+from adapter.diagnose.asking import NOT_ASKED
 from adapter.diagnose.examination import Examination
-from adapter.diagnose.explanations import ExplainReport, Explanation, HpaExplanation, sparkline
+from adapter.diagnose.explanations import ExplainReport, Explanation, HpaExplanation
 from adapter.diagnose.looks import MAY_NOT_EXPLAIN, Look, Looker, OwnRules
 from adapter.diagnose.ours import Ours, reading_of
 from adapter.hpa import wording
-from adapter.hpa.objects import condition
+from adapter.hpa.faults import Fault
+from adapter.hpa.objects import Json, condition
+from adapter.hpa.readings import Reading
+from adapter.hpa.requests import Request
 from adapter.kube.quantity import bytes_quantity, metric_quantity
 from adapter.kube.resources import EXTERNAL_GROUP, RESOURCE_GROUP
 from adapter.providers.tracing.results import series_text
 from adapter.providers.tracing.trace import Cause, Trace, Why
 from adapter.support.errors import ConfigError, NotFound, nearest
-
-__all__ = ["ExplainReport", "Explanation", "explain", "explain_hpa", "explain_request", "sparkline"]
 
 # The cluster's value is some seconds older than the one that is worked out here.
 SAME_VALUE_TOLERANCE = 0.1

@@ -21,8 +21,6 @@ from adapter.support.clock import Clock
 from adapter.support.errors import KubeError
 from adapter.transport.client import CALL_FAILURES, USER_AGENT, Route, describe_failure, new_client
 
-__all__ = ["APPLY_PATCH", "JSON", "MERGE_PATCH", "KubeClient", "ListExpired", "Page", "Status", "decode"]
-
 T = TypeVar("T")
 
 JSON = "application/json"

@@ -8,7 +8,8 @@ from functools import partial
 
 import msgspec
 
-from adapter.kube.client import JSON, KubeClient, decode
+from adapter.kube.client import JSON, KubeClient
+from adapter.kube.lists import decode
 from adapter.kube.resources import METRICS_GROUPS, Resource, Resources
 from adapter.support.errors import KubeError
 from adapter.support.logs import limited

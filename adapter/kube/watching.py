@@ -15,7 +15,8 @@ from typing import Generic, Protocol, TypeVar
 import msgspec
 from prometheus_client import Gauge
 
-from adapter.kube.client import JSON, KubeClient, ListExpired, Patience, Status, decode
+from adapter.kube.client import JSON, KubeClient, ListExpired, Patience, Status
+from adapter.kube.lists import decode
 from adapter.support.clock import Clock
 from adapter.support.errors import KubeError
 from adapter.support.logs import limited

@@ -21,7 +21,8 @@ _SECTIONS = re.compile(_KEY.format("rules|externalRules|resourceRules"), re.MULT
 # Other programs' files have such keys too, so these count only where no value has rules.
 _OTHER_SECTIONS = re.compile(_KEY.format("presets|backends|upstreams|scalingMetrics"), re.MULTILINE)
 _TOP_SECTION = re.compile(r"^(presets|backends|upstreams|scalingMetrics):", re.MULTILINE)
-_HELM_RULE_KEYS = {"default", "custom", "external", "resource", "existing"}
+# What a chart's values have under `rules:`.
+HELM_RULE_KEYS = {"default", "custom", "external", "resource", "existing"}
 _HELM_TOP_KEYS = {"prometheus", "prometheus-adapter", "image", "replicas", "extraArguments", "logLevel"}
 
 
@@ -45,6 +46,12 @@ def compose(content: bytes | str, report: Report) -> list[yaml.Node]:
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
             nodes.check_depth(depth, report, getattr(event.start_mark, "line", 0) + 1)
         return [node for node in yaml.compose_all(content, yaml.CSafeLoader) if node.tag != "tag:yaml.org,2002:null"]
+
+
+def read_file(file: str, content: bytes | None = None) -> list[Node]:
+    """`content` is the file's, if that has been read already."""
+    report = Report(file)
+    return read_documents(read_bytes(report) if content is None else content, report)
 
 
 def read_documents(content: bytes | str, report: Report, first_line: int = 1) -> list[Node]:
@@ -78,15 +85,14 @@ def _yaml_hint(problem: str, content: bytes | str, line: int) -> str:
     return "; indent with spaces, not tabs" if "cannot start any token" in problem or "tab" in problem else ""
 
 
-def find_rules(content: bytes, report: Report) -> tuple[Node | None, int]:
+def find_rules(documents: list[Node], report: Report) -> tuple[Node | None, int]:
     """The node that holds the rules, and the line of the file at which its line numbers start."""
-    documents = read_documents(content, report)
     if documents and "kind" in documents[0].entries():
         return rules_in(_configmap_payload(documents, report), report)
     return _first_document(documents, report, 1)
 
 
-def folder_in_configmap(content: bytes, report: Report) -> dict[str, Node]:
+def folder_in_configmap(documents: list[Node]) -> dict[str, Node]:
     """The rule files of a ConfigMap that is mounted as a folder, in name order. Empty for any other content."""
     folders = [
         {
@@ -94,7 +100,7 @@ def folder_in_configmap(content: bytes, report: Report) -> dict[str, Node]:
             for name, value in sorted(data.items())
             if name.endswith(SUFFIXES) and (_SECTIONS.search(value.text) or _TOP_SECTION.search(value.text))
         }
-        for data in _configmap_data(read_documents(content, report))
+        for data in _configmap_data(documents)
     ]
     found = [folder for folder in folders if folder]
     return found[0] if len(found) == 1 else {}
@@ -117,10 +123,6 @@ def _first_document(documents: list[Node], report: Report, first_line: int) -> t
     return documents[0], first_line
 
 
-def has_configmap_with_rules(content: bytes) -> bool:
-    return bool(_configmap_payloads(read_documents(content, Report(""))))
-
-
 def _configmap_data(documents: list[Node]) -> list[dict[str, Node]]:
     return [
         document["data"].entries()
@@ -129,14 +131,15 @@ def _configmap_data(documents: list[Node]) -> list[dict[str, Node]]:
     ]
 
 
-def _configmap_payloads(documents: list[Node]) -> list[Node]:
+def configmap_payloads(documents: list[Node]) -> list[Node]:
+    """The values that hold rules, under whatever key."""
     values = [value for data in _configmap_data(documents) for value in data.values()]
     payloads = [value for value in values if _SECTIONS.search(value.text)]
     return payloads or [value for value in values if _OTHER_SECTIONS.search(value.text)]
 
 
 def _configmap_payload(documents: list[Node], report: Report) -> Node:
-    payloads = _configmap_payloads(documents)
+    payloads = configmap_payloads(documents)
     if not payloads:
         raise report.fatal(1, "is a Kubernetes manifest, but holds no ConfigMap with rules")
     if len(payloads) > 1:
@@ -147,7 +150,7 @@ def _configmap_payload(documents: list[Node], report: Report) -> Node:
 def _refuse_helm_values(document: Node, report: Report, first_line: int) -> None:
     top = document.entries()
     under_rules = top["rules"].entries() if "rules" in top else {}
-    if _HELM_RULE_KEYS.intersection(under_rules) or _HELM_TOP_KEYS.intersection(top):
+    if HELM_RULE_KEYS.intersection(under_rules) or _HELM_TOP_KEYS.intersection(top):
         raise report.fatal(
             document.line + first_line,
             "these are Helm values, not a rule file. Pass the ConfigMap that `helm template` renders from them, "

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from adapter.rules.documents import read_documents
+from adapter.rules.documents import HELM_RULE_KEYS, read_documents
 from adapter.rules.nodes import Node
 from adapter.rules.problems import Report
 
@@ -13,17 +13,16 @@ _OWN_SECTIONS = ("presets", "backends", "upstreams", "scalingMetrics")
 _SWITCHES = ("enabled", "installCRD")
 # No rule file has one of these at its top.
 _ONLY_IN_VALUES = ("prometheus", "image", "secrets", "configMaps", "monitoring", "apis", "rbac")
-_CHART_KEYS = {*_SECTIONS, "default", "existing"}
 # Argo CD and Flux also take values as one block of text.
 _TEXT_KEYS = ("values", "values.yaml")
 # As far down as spec.sources[0].helm.valuesObject.prometheus-adapter.
 _MAX_DEPTH = 7
 
 
-def find(content: bytes | str, report: Report, first_line: int = 1) -> Iterator[tuple[Node, int]]:
+def find(documents: list[Node], report: Report, first_line: int = 1) -> Iterator[tuple[Node, int]]:
     """Each set of rules as a rule file's node, with the line at which its line numbers start."""
     seen: set[Node] = set()
-    level = read_documents(content, report, first_line)
+    level = documents
     for _ in range(_MAX_DEPTH):
         below: list[Node] = []
         for node in level:
@@ -33,7 +32,8 @@ def find(content: bytes | str, report: Report, first_line: int = 1) -> Iterator[
                 continue
             for key in _TEXT_KEYS:
                 if key in entries and entries[key].kind == "block" and first_line == 1:
-                    yield from find(entries[key].text, report, entries[key].line + 2)
+                    line = entries[key].line + 2
+                    yield from find(read_documents(entries[key].text, report, line), report, line)
             below += [item for item in node.items if not item.is_scalar and item not in seen]
             seen.update(node.items)
         level = below
@@ -41,7 +41,7 @@ def find(content: bytes | str, report: Report, first_line: int = 1) -> Iterator[
 
 def _are_values(entries: dict[str, Node]) -> bool:
     if "rules" in entries and entries["rules"].items:
-        return not _CHART_KEYS.isdisjoint(entries["rules"].entries())
+        return not HELM_RULE_KEYS.isdisjoint(entries["rules"].entries())
     if "scalingMetrics" in entries and any(key in entries["scalingMetrics"].entries() for key in _SWITCHES):
         return True
     return any(key in entries for key in _OWN_SECTIONS) and any(key in entries for key in _ONLY_IN_VALUES)

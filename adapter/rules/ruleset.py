@@ -12,6 +12,7 @@ from typing import TypeVar
 
 from adapter.rules import backends, decoding, documents, policy, presets, upstreams
 from adapter.rules.compiling import DEFAULT_BACKEND, Compiler
+from adapter.rules.documents import read_file
 from adapter.rules.nodes import Node
 from adapter.rules.presets import DEFAULT_RULES
 from adapter.rules.problems import Report
@@ -67,8 +68,8 @@ class RuleSet:
 def load(path: str, content: bytes | None = None) -> RuleSet:
     """A file or a folder. Raises RuleFileError if anything in it cannot be used."""
     if content is None and os.path.isdir(path):
-        return combine(path, [compile_file(file, in_folder=True) for file in files_in(path)])
-    return combine(path, compile_files(path, content))
+        return combine(path, [compile_file(file, read_file(file), in_folder=True) for file in files_in(path)])
+    return combine(path, compile_files(path, read_file(path, content)))
 
 
 def files_in(folder: str) -> list[str]:
@@ -85,12 +86,11 @@ def files_in(folder: str) -> list[str]:
     return [os.path.join(folder, name) for name in names]
 
 
-def compile_files(file: str, content: bytes | None = None, *, in_folder: bool = False) -> list[RuleSet]:
+def compile_files(file: str, parsed: list[Node], *, in_folder: bool = False) -> list[RuleSet]:
     """As `compile_file`, but a ConfigMap may hold several rule files, as the chart's does."""
-    content = documents.read_bytes(Report(file)) if content is None else content
-    folder = documents.folder_in_configmap(content, Report(file)) if b"ConfigMap" in content else {}
+    folder = documents.folder_in_configmap(parsed)
     if len(folder) < 2:
-        return [compile_file(file, content, in_folder=in_folder)]
+        return [compile_file(file, parsed, in_folder=in_folder)]
     compiled = []
     for name, payload in folder.items():
         report = Report(file)
@@ -98,9 +98,9 @@ def compile_files(file: str, content: bytes | None = None, *, in_folder: bool = 
     return compiled
 
 
-def compile_file(file: str, content: bytes | None = None, *, in_folder: bool = False) -> RuleSet:
+def compile_file(file: str, parsed: list[Node], *, in_folder: bool = False) -> RuleSet:
     report = Report(file)
-    node, first_line = documents.find_rules(documents.read_bytes(report) if content is None else content, report)
+    node, first_line = documents.find_rules(parsed, report)
     return compile_document(node, first_line, report, f"{os.path.basename(file)}:" if in_folder else "")
 
 
@@ -167,7 +167,7 @@ def combine(path: str, files: Sequence[RuleSet]) -> RuleSet:
 
 @cache
 def _preset(name: str) -> RuleSet:
-    rules = compile_file(presets.FILES[name])
+    rules = compile_file(presets.FILES[name], read_file(presets.FILES[name]))
     rules.is_preset = True
     return rules
 

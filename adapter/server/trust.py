@@ -7,7 +7,8 @@ from pathlib import Path
 
 import msgspec
 
-from adapter.kube.client import KubeClient, decode
+from adapter.kube.client import KubeClient
+from adapter.kube.lists import decode
 from adapter.kube.watching import Watch
 from adapter.server.certificates import Certificate, read_pem
 from adapter.support.clock import Clock

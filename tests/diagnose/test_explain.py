@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from adapter.diagnose.explain import sparkline
+from adapter.diagnose.explanations import sparkline
 
 
 def test_a_sparkline_starts_at_zero_and_shows_gaps():

@@ -2,8 +2,10 @@ from pathlib import Path
 
 import pytest
 
+from adapter.rules.documents import read_documents
 from adapter.rules.problems import Report, RuleFileError
-from adapter.rules.scaling_metrics import check_manifests, crd
+from adapter.rules.scaling_metrics import crd
+from adapter.rules.scaling_metrics.manifests import check_manifests, find_manifests
 from adapter.rules.schema import Grant, ScalingMetricsSpec
 
 GOOD = """\
@@ -17,8 +19,9 @@ spec:
 
 def check(text, policy=None):
     report = Report("m.yaml")
-    count = check_manifests(text.encode(), report, policy)
-    return count, [str(problem) for problem in report.errors], [str(problem) for problem in report.warnings]
+    found = list(find_manifests(read_documents(text, report)))
+    check_manifests(found, report, policy)
+    return len(found), [str(problem) for problem in report.errors], [str(problem) for problem in report.warnings]
 
 
 def test_the_crd_is_what_the_code_generates():

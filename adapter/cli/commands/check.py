@@ -9,9 +9,10 @@ from adapter.cli.commands.session import Session
 from adapter.diagnose import inspection
 from adapter.diagnose.check import CheckedFile, CheckReport
 from adapter.rules import documents, helm_values, lint, ruleset
+from adapter.rules.nodes import Node
 from adapter.rules.problems import Report, RuleFileError
 from adapter.rules.ruleset import RuleSet
-from adapter.rules.scaling_metrics.manifests import check_manifests, has_manifests
+from adapter.rules.scaling_metrics.manifests import check_manifests, find_manifests
 from adapter.support.errors import ConfigError
 
 USAGE = "FILE... [--strict] [--prometheus-url URL]"
@@ -28,27 +29,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 async def run(session: Session, given: argparse.Namespace) -> CheckReport:
     checked: dict[str, CheckedFile] = {}
-    manifests: dict[str, bytes] = {}
+    manifests: dict[str, list[Node]] = {}
     rule_sets = [rules for path in given.files for rules in _load(path, checked, manifests)]
     policy = next((rules.scaling_metrics for rules in rule_sets if rules.scaling_metrics), None)
-    for file, content in manifests.items():
+    for file, found in manifests.items():
         report = Report(file)
-        check_manifests(content, report, policy)
+        check_manifests(found, report, policy)
         checked[file].add([*report.errors, *report.warnings])
     for rules in rule_sets:
         if session.has_prometheus:
             cluster = await session.cluster(connect=bool(given.kubeconfig or given.context))
             if not cluster.discovery.synced:
                 cluster.discovery.resources = inspection.assumed_resources(rules)
-            for found in await inspection.inspect(rules, await session.ours(rules, cluster)):
-                checked.setdefault(found.file, CheckedFile(found.file, [])).add(found.problems, found.rules)
+            for seen in await inspection.inspect(rules, await session.ours(rules, cluster)):
+                checked.setdefault(seen.file, CheckedFile(seen.file, [])).add(seen.problems, seen.rules)
     return CheckReport(given.strict, list(checked.values()))
 
 
-def _load(path: str, checked: dict[str, CheckedFile], manifests: dict[str, bytes]) -> Iterator[RuleSet]:
+def _load(path: str, checked: dict[str, CheckedFile], manifests: dict[str, list[Node]]) -> Iterator[RuleSet]:
     """Each set of rules that an adapter could run on. What is wrong with them goes into `checked`.
 
-    Files with ScalingMetrics go into `manifests`, since the policy for them may be in a later file.
+    ScalingMetrics go into `manifests`, since the policy for them may be in a later file.
     """
     if not os.path.exists(path):
         raise ConfigError(f"there is no file {path}")
@@ -60,12 +61,11 @@ def _load(path: str, checked: dict[str, CheckedFile], manifests: dict[str, bytes
     for file in files:
         checked[file] = CheckedFile(file, [])
         try:
-            content = documents.read_bytes(Report(file))
-            from_values = list(_from_helm_values(file, content))
-            if has_manifests(content, Report(file)):
-                manifests[file] = content
-            is_rule_file = not from_values and (file not in manifests or documents.has_configmap_with_rules(content))
-            own = ruleset.compile_files(file, content, in_folder=is_folder) if is_rule_file else []
+            parsed = documents.read_file(file)
+            from_values = list(_from_helm_values(file, parsed))
+            manifests[file] = list(find_manifests(parsed))
+            is_rule_file = not from_values and (not manifests[file] or documents.configmap_payloads(parsed))
+            own = ruleset.compile_files(file, parsed, in_folder=is_folder) if is_rule_file else []
         except RuleFileError as error:
             checked[file].add(error.problems)
             continue
@@ -84,6 +84,6 @@ def _load(path: str, checked: dict[str, CheckedFile], manifests: dict[str, bytes
             compiled = [rules for rules in compiled if rules.report.file != misfit] if misfit in files else []
 
 
-def _from_helm_values(file: str, content: bytes) -> Iterator[RuleSet]:
-    for node, first_line in helm_values.find(content, Report(file)):
+def _from_helm_values(file: str, parsed: list[Node]) -> Iterator[RuleSet]:
+    for node, first_line in helm_values.find(parsed, Report(file)):
         yield ruleset.compile_document(node, first_line, Report(file))

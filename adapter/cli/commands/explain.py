@@ -7,6 +7,7 @@ from adapter.cli.commands.own_rules import own_rules
 from adapter.cli.commands.running import Report
 from adapter.cli.commands.session import Session
 from adapter.diagnose import explain, subjects
+from adapter.diagnose.explanations import ExplainReport
 from adapter.diagnose.looks import Looker
 from adapter.diagnose.terminal import progress
 from adapter.kube.selectors import parse_selector
@@ -54,4 +55,4 @@ async def run(session: Session, given: argparse.Namespace) -> Report:
             [hpa] = await cluster.hpas(namespace, name)
             return await explain.explain_hpa(looker, hpa)
         request = await subjects.request_for(cluster, own.ours if own else None, given.words, namespace, *selectors)
-        return explain.ExplainReport([await explain.explain_request(looker, request)])
+        return ExplainReport([await explain.explain_request(looker, request)])

@@ -10,7 +10,8 @@ from typing import Any
 
 import msgspec
 
-from adapter.diagnose.explain import ExplainReport, Explanation, explain
+from adapter.diagnose.explain import explain
+from adapter.diagnose.explanations import ExplainReport, Explanation
 from adapter.diagnose.ours import Ours, reading_of
 from adapter.diagnose.replay import simulation
 from adapter.diagnose.replay.loads import record_of

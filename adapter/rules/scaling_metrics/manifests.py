@@ -7,7 +7,6 @@ from dataclasses import replace
 import msgspec
 from msgspec import inspect
 
-from adapter.rules import documents
 from adapter.rules.decoding import Decoder
 from adapter.rules.nodes import Node
 from adapter.rules.problems import Report
@@ -29,17 +28,21 @@ _TOP_KEYS = ("apiVersion", "kind", "metadata", "spec", "status")
 _SOME_NAMESPACE = "default"
 
 
-def has_manifests(content: bytes, report: Report) -> bool:
-    """Raises RuleFileError if it is not YAML."""
-    return any(True for _ in _scaling_metrics(documents.read_documents(content, report)))
+def find_manifests(documents: list[Node]) -> Iterator[Node]:
+    """The ScalingMetrics among them, also those in a List, as `kubectl get -o yaml` prints it."""
+    for document in documents:
+        items = document.entries().get("items")
+        is_list = items is not None and _text(document, "kind").endswith("List")
+        for manifest in items.items if items and is_list else (document,):
+            has_our_group = _text(manifest, "apiVersion").partition("/")[0] == SCALING_METRICS.group
+            if has_our_group or _text(manifest, "kind").lower() == SCALING_METRICS.singular:
+                yield manifest
 
 
-def check_manifests(content: bytes, report: Report, policy: ScalingMetricsSpec | None) -> int:
-    """How many ScalingMetrics there are. Other kinds are passed over. Raises RuleFileError if it is not YAML."""
-    found = list(_scaling_metrics(documents.read_documents(content, report)))
+def check_manifests(manifests: list[Node], report: Report, policy: ScalingMetricsSpec | None) -> None:
     first_lines: dict[tuple[str, str], int] = {}
     per_namespace: Counter[str] = Counter()
-    for manifest in found:
+    for manifest in manifests:
         metadata = manifest.entries().get("metadata", manifest)
         namespace, name = _text(metadata, "namespace"), _text(metadata, "name")
         own, line = Report(report.file), manifest.line + 1
@@ -55,23 +58,11 @@ def check_manifests(content: bytes, report: Report, policy: ScalingMetricsSpec |
         subject = f"{SCALING_METRICS.kind} {name[:80]}".strip()
         report.warnings += [replace(problem, message=f"{subject}: {problem.message}") for problem in own.warnings]
         report.errors += [replace(problem, message=f"{subject}: {problem.message}") for problem in own.errors]
-    return len(found)
 
 
 def _text(mapping: Node, key: str) -> str:
     value = mapping.entries().get(key)
     return value.text if value and value.kind != "null" else ""
-
-
-def _scaling_metrics(nodes: list[Node]) -> Iterator[Node]:
-    """Also those in a List, as `kubectl get -o yaml` prints it."""
-    for document in nodes:
-        items = document.entries().get("items")
-        is_list = items is not None and _text(document, "kind").endswith("List")
-        for manifest in items.items if items and is_list else (document,):
-            has_our_group = _text(manifest, "apiVersion").partition("/")[0] == SCALING_METRICS.group
-            if has_our_group or _text(manifest, "kind").lower() == SCALING_METRICS.singular:
-                yield manifest
 
 
 def _check(manifest: Node, namespace: str, name: str, report: Report, policy: ScalingMetricsSpec) -> None:
