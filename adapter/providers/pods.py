@@ -126,7 +126,7 @@ class PodUsage:
                 ]
                 if at is not None:
                     answer.steps = [Step(*plan, caller, caller.namespace) for plan in plans for caller in callers]
-                cpu, memory = await gather_limited([partial(self._fetch, plan, callers, at) for plan in plans], 2)
+                cpu, memory = await self._fetch_both(plans, callers, at)
             except StatusError as error:
                 return answer.failed(error)
         assembled = 0
@@ -156,6 +156,11 @@ class PodUsage:
         except StatusError as error:
             self._health.queried(rule, error)
             raise
+
+    async def _fetch_both(self, plans: list[UsagePlan], callers: list[Caller], at: float | None) -> list[Slices]:
+        # Most HPAs find their values read already. A task for each query would then be a tenth of the request's cost.
+        is_at_hand = len(callers) == 1 and self._runner.is_at_hand(plans[1].question, callers[0], callers[0].namespace)
+        return await gather_limited([partial(self._fetch, plan, callers, at) for plan in plans], 1 if is_at_hand else 2)
 
     async def _fetch(self, plan: UsagePlan, callers: list[Caller], at: float | None) -> Slices:
         if len(callers) != 1:

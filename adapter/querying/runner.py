@@ -13,7 +13,7 @@ from adapter.kube.selectors import selector_bytes
 from adapter.querying.batches import Batch, plan_batches
 from adapter.querying.fairness import FairShares
 from adapter.querying.questions import MAX_NAMES_CHARS, Caller, Population, Question, own_texts, unknown_population
-from adapter.querying.read_ahead import ReadAhead
+from adapter.querying.read_ahead import Guess, ReadAhead
 from adapter.querying.reads import Read, Reads
 from adapter.querying.snapshots import Slices, Snapshot, arrange, merge
 from adapter.support.clock import Clock
@@ -29,7 +29,7 @@ QUERIES_AT_ONCE = 4
 # HPAs' selectors are short. A longer one is not worth remembering callers for.
 MAX_READ_AHEAD_VALUES = 20
 # Remembered callers may fill this share of the memory budget.
-CALLERS_SHARE = 0.125
+CALLERS_SHARE = 1 / 6
 _BYTES_PER_READ_AHEAD = 4000
 
 
@@ -77,6 +77,12 @@ class Runner:
             return await self._in_batches(question, callers, None, population)
         return await self._each_its_own(question, callers, None, at)
 
+    def is_at_hand(self, question: Question, caller: Caller, home: str | None) -> bool:
+        """Whether `fetch` will find its values without waiting."""
+        read_ahead = self._read_ahead.get((question, question.backend.tenant(home)))
+        read = self._covering(read_ahead, caller) if read_ahead else None
+        return read is not None and read.task.done()
+
     async def run_text(self, question: Question, text: str, home: str | None, at: float | None = None) -> Snapshot:
         """Sends this very text, once for all who ask for it within the cache lifetime."""
         return await self._result(self._own_read(question, text, home, home, at))
@@ -110,13 +116,20 @@ class Runner:
         self, read_ahead: ReadAhead, question: Question, caller: Caller, home: str | None, population: Population
     ) -> Snapshot:
         now, bytes_before = self._clock.monotonic(), read_ahead.remembered_bytes
-        read_ahead.note(caller, now)
+        turn = read_ahead.note(caller, now)
         self._remembered_bytes += read_ahead.remembered_bytes - bytes_before
-        read = self._reads.find((read_ahead, caller)) or self._reads.find((read_ahead, caller.namespace))
+        read = self._covering(read_ahead, caller)
         if read and not read.is_shared:
             self._from_identical.inc()
             return await self._result(read)
-        read = read or self._start_shared(read_ahead, question, caller, home, population(caller.namespace))
+
+        def is_covered(other: Caller) -> bool:
+            return self._covering(read_ahead, other) is not None
+
+        plan = read_ahead.plan_early if read else read_ahead.plan
+        if guess := plan(turn, population, is_covered):
+            started = self._start_shared(read_ahead, question, guess, home)
+            read = read or started
         if read:
             snapshot = await self._try_shared(read, caller)
             if snapshot:
@@ -126,22 +139,17 @@ class Runner:
         [text] = own_texts(question, caller)
         return await self._result(self._own_read(question, text, home, home, None, (read_ahead, caller)))
 
-    def _start_shared(
-        self, read_ahead: ReadAhead, question: Question, caller: Caller, home: str | None, namespace_size: int | None
-    ) -> Read | None:
-        planned = read_ahead.plan(caller, namespace_size, self._clock.monotonic())
-        if planned is None:
-            return None
-        batch, callers = planned
-        charged = sum(each.objects for each in callers) or max(namespace_size or 0, caller.objects)
+    def _covering(self, read_ahead: ReadAhead, caller: Caller) -> Read | None:
+        return self._reads.find((read_ahead, caller)) or self._reads.find((read_ahead, caller.namespace))
 
+    def _start_shared(self, read_ahead: ReadAhead, question: Question, guess: Guess, home: str | None) -> Read:
         async def read_and_settle() -> Slices:
-            slices = await self._send_batch(question, batch, home)
+            slices = await self._send_batch(question, guess.batch, home)
             # Names can recur in several of the namespaces, and a namespace's size may not have been known.
-            read_ahead.charge(max(0, sum(snapshot.objects for snapshot in slices.values()) - charged))
+            read_ahead.charge(max(0, sum(snapshot.objects for snapshot in slices.values()) - guess.objects))
             return slices
 
-        keys: list[Hashable] = [(read_ahead, named) for named in callers] or [(read_ahead, caller.namespace)]
+        keys: list[Hashable] = [(read_ahead, covered) for covered in guess.callers or guess.batch.namespaces]
         return self._reads.start(keys, 0, read_and_settle(), is_shared=True)
 
     async def _try_shared(self, read: Read, caller: Caller) -> Snapshot | None:

@@ -33,7 +33,9 @@ def create_app(
         redirect_slashes=False,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    app.add_middleware(Gate, authenticator, authorizer, telemetry)
+    # In place of FastAPI's five layers for errors, bodies and files: the gate answers every error, and no route has a
+    # body or a file.
+    app.middleware_stack = Gate(app.router, authenticator, authorizer, telemetry)
     for path, handler in route_table(providers, authorizer, readiness, telemetry).items():
         # Starlette takes an ASGI application here too, and then leaves the method for it to check.
         app.add_route(path, _Endpoint(handler))  # type: ignore[arg-type]

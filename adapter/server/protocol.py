@@ -10,6 +10,7 @@ answered, that answer closes the connection, which tells the client to send the 
 
 import asyncio
 import ssl
+from typing import cast
 
 import httptools
 from starlette.types import Receive, Scope, Send
@@ -22,6 +23,7 @@ from adapter.server.connections import Connections
 from adapter.server.gate import PEER, ReplyAbandoned
 from adapter.server.replies import JSON, status_body, status_code, status_headers
 from adapter.server.tls import presented_chain
+from adapter.server.tls_stream import TlsStream
 from adapter.support.errors import BadRequest, StatusError, TooManyRequests
 
 # The URL, and each header.
@@ -155,6 +157,8 @@ class Connection(HttpToolsProtocol):
         if cycle is None or cycle.disconnected:
             return
         task = self._task = asyncio.current_task()
+        if scope["method"] != "HEAD":
+            cast(TlsStream, self.transport).hold_next_write()
         try:
             await self.config.loaded_app(scope, receive, send)
         except (asyncio.CancelledError, ReplyAbandoned):

@@ -46,6 +46,8 @@ class TlsStream(asyncio.Protocol, asyncio.Transport):
         self._session = context.wrap_bio(self._incoming, self._outgoing, server_side=True)
         self._is_established = self._is_closing = False
         self._linger: asyncio.TimerHandle | None = None
+        self._holds_next_write = False
+        self._held = b""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._tcp = cast(asyncio.Transport, transport)
@@ -82,9 +84,17 @@ class TlsStream(asyncio.Protocol, asyncio.Transport):
         # The protocol refers back to this object, and both would wait for a garbage collection.
         del self._inner, self._session
 
+    def hold_next_write(self) -> None:
+        """It goes with the one after it. A reply's head and body are then one packet, and wake the client once."""
+        self._holds_next_write = True
+
     def write(self, data: bytes | bytearray | memoryview) -> None:
         if self.is_closing():
             return
+        if self._holds_next_write:
+            self._holds_next_write, self._held = False, bytes(data)
+            return
+        data, self._held = self._held + data, b""
         for offset in range(0, len(data), RECORD_BYTES):
             self._session.write(data[offset : offset + RECORD_BYTES])
             self._flush()
@@ -93,6 +103,7 @@ class TlsStream(asyncio.Protocol, asyncio.Transport):
         if self.is_closing():
             return
         if self._is_established:
+            self.write(b"")
             # This sends our close_notify, and raises because the client's has not come yet.
             with contextlib.suppress(ssl.SSLError):
                 self._session.unwrap()

@@ -33,7 +33,7 @@ def spawn(name: str, work: Coroutine[Any, Any, T], *, awaited: bool = False) -> 
 
 async def gather_limited(work: Sequence[Callable[[], Awaitable[T]]], limit: int) -> list[T]:
     """Runs `limit` jobs at a time, and starts no more after the first failure."""
-    if len(work) <= 1:
+    if len(work) <= 1 or limit == 1:
         return [await job() for job in work]
     jobs = enumerate(work)
     results: dict[int, T] = {}

@@ -1,9 +1,11 @@
-"""Each cause that probing can name, on a real Prometheus, and what a trace must keep from its caller."""
+"""Each cause that probing can name, and what a trace must keep from its caller: on a real Prometheus and on a fake."""
 
 import itertools
 import time
+from functools import partial
 from types import SimpleNamespace
 
+import httpx
 import msgspec
 import pytest
 import yaml
@@ -29,6 +31,7 @@ from adapter.support.telemetry import Telemetry
 from lab.prometheus import Series
 from lab.workloads import usage
 from tests.fakes import SUM, FakeCluster, rule
+from tests.prometheus.in_memory import InMemoryPrometheus
 
 RATE = "sum by (<<.GroupBy>>) (rate(<<.Series>>{<<.LabelMatchers>>}[2m]))"
 EXTERNAL = "sum by (queue) (<<.Series>>{<<.LabelMatchers>>})"
@@ -36,12 +39,22 @@ SECRET = "secret"
 numbers = itertools.count()
 
 
+@pytest.fixture(params=["in memory", pytest.param("real", marks=pytest.mark.lab)])
+def server(request, monkeypatch):
+    if request.param == "real":
+        return request.getfixturevalue("prometheus")
+    fake = InMemoryPrometheus()
+    fake.write([Series("up", {"job": "lab"}, 1)])
+    monkeypatch.setattr("adapter.cli.backends.Backend", partial(Backend, transport=httpx.MockTransport(fake)))
+    return fake
+
+
 @pytest.fixture
-async def lab(prometheus):
+async def lab(server):
     """A namespace with the pods web-0 and web-1, and a series name that no other test has."""
     number, cluster, clock = next(numbers), FakeCluster(), Clock()
     ns, name = f"traced-{number}", f"traced{number}_things"
-    settings = Settings(BackendSpec(url=prometheus.url), cache_ttl=0, scaling_metrics=True)
+    settings = Settings(BackendSpec(url=server.url), cache_ttl=0, scaling_metrics=True)
     engine = Engine(settings, cluster, cluster, clock, Telemetry(), MemoryBudget())
     ours = Ours(engine.resource, engine.custom, engine.external, engine.catalog, cluster, clock)
     for pod in ("web-0", "web-1"):
@@ -49,7 +62,7 @@ async def lab(prometheus):
 
     def write(value=1, series=name, timing=None, rate=0.0, **labels):
         labels = {key: text for key, text in {"namespace": ns, **labels}.items() if text}
-        prometheus.write([Series(series, labels, value, rate, **(timing or {}))])
+        server.write([Series(series, labels, value, rate, **(timing or {}))])
 
     async def trace(request, sections, is_operator=False):
         text = None if sections is None else yaml.safe_dump(sections).encode()
@@ -104,11 +117,11 @@ def seconds_ago(said, word):
     return time.time() - unix_time(said.split(f"{word} ")[1][:20])
 
 
-async def test_healthy_metrics_have_no_cause(lab, prometheus):
+async def test_healthy_metrics_have_no_cause(lab, server):
     for pod, path in itertools.product(("web-0", "web-1"), "ab"):
         lab.write(5, pod=pod, queue=path)
         lab.write(series=f"{lab.name}_total", rate=1, pod=pod, queue=path)
-    prometheus.write([*usage(lab.ns, "web-0"), *usage(lab.ns, "web-1")])
+    server.write([*usage(lab.ns, "web-0"), *usage(lab.ns, "web-1")])
     counter = f"{lab.name}_total"
     traces = [await lab.pods(), await lab.pods(RATE, counter, counter), await lab.external(selector="queue=a")]
     for trace in [*traces, await lab.cpu()]:
@@ -135,9 +148,9 @@ async def test_a_target_that_has_never_been_up(lab):
     assert "not been up in the last hour" in only(await lab.pods(), "target-down", ("web-1",))
 
 
-async def test_a_kubelet_that_is_down_is_told_without_its_labels(lab, prometheus):
+async def test_a_kubelet_that_is_down_is_told_without_its_labels(lab, server):
     target = {"job": "kubelet", "instance": lab.ns}
-    prometheus.write([*usage(lab.ns, "web-0"), *usage(lab.ns, "web-1", labels=target, since=-900, until=-420)])
+    server.write([*usage(lab.ns, "web-0"), *usage(lab.ns, "web-1", labels=target, since=-900, until=-420)])
     lab.write(0, "up", namespace=SECRET, **target)
     only(await lab.cpu(), "target-down", ("web-1",))
 
@@ -163,8 +176,8 @@ async def test_the_pod_and_namespace_under_other_labels(lab, series):
     assert "{kubernetes_namespace: {resource: namespace}, kubernetes_pod_name: {resource: pod}}" in said
 
 
-async def test_cpu_and_memory_under_another_label(lab, prometheus):
-    prometheus.write(usage(lab.ns, "", labels={"pod_name": "web-0"}))
+async def test_cpu_and_memory_under_another_label(lab, server):
+    server.write(usage(lab.ns, "", labels={"pod_name": "web-0"}))
     said = only(await lab.cpu(), "other-label")
     assert "resourceRules.cpu and .memory, write resources.overrides: {pod_name: {resource: pod}}" in said
 

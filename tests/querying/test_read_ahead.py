@@ -79,7 +79,7 @@ def erratic(callers, rounds=4):
 
 async def simulate(requests, replicas=1, idle_pods=0):
     """Queries for each request; and the most series read for each one asked for, over any minute."""
-    clock, pods, chance = FakeClock(), {}, random.Random(2)
+    clock, pods, chance = FakeClock(now=0.0), {}, random.Random(2)
     for _, (namespace, names) in requests:
         pods.setdefault(namespace, {f"idle-{n}" for n in range(idle_pods)}).update(names)
     backend = CountingBackend(clock, pods)
