@@ -30,7 +30,7 @@ MAX_FOLLOWERS = 100
 # A namespace is read whole if it has at most this many times its followers' objects. The allowance can keep that up.
 WHOLE_UP_TO = 1.25
 # HPAs wait for this query. Prometheus spends no less on each pod in a larger one.
-MAX_WHOLE_OBJECTS = 500
+MAX_OBJECTS = 500
 # A burst's next query is sent this many callers early. They took under this long last time, which in a trickle they
 # never do: there it would mostly be wasted.
 EARLY_CALLERS = 8
@@ -110,7 +110,7 @@ class ReadAhead:
     def plan_early(self, turn: Turn, population: Population, is_covered: IsCovered) -> Guess | None:
         """For a caller that has its values: the query that a burst is about to need, if any. It is charged."""
         # With little to spend, each request would send a small query.
-        if turn.before is None or self._allowance < MAX_WHOLE_OBJECTS:
+        if turn.before is None or self._allowance < MAX_OBJECTS:
             return None
         place = self._first_since(turn.before) + EARLY_CALLERS
         soon = self._turns[place] if place < len(self._turns) else turn
@@ -141,10 +141,21 @@ class ReadAhead:
         return self._alone_until.get(namespace, -math.inf) > now
 
     def _followers(self, since: float, turn: Turn, is_covered: IsCovered) -> list[Caller]:
+        """Those without values, up to what one query could read."""
         first = self._first_since(since)
         end = min(first + MAX_FOLLOWERS, self._first_since(since + self._follow_seconds))
-        callers = (other.caller for other in self._turns[first:end] if other is not turn)
-        return [caller for caller in callers if not (is_covered(caller) or self._is_alone(caller.namespace, turn.at))]
+        followers, objects_left = [], min(self._allowance, MAX_OBJECTS)
+        for other in self._turns[first:end]:
+            if objects_left <= 0:
+                break
+            if (
+                other is not turn
+                and not is_covered(other.caller)
+                and not self._is_alone(other.caller.namespace, turn.at)
+            ):
+                followers.append(other.caller)
+                objects_left -= other.caller.objects
+        return followers
 
     def _for_newcomer(self, turn: Turn, population: Population) -> Guess | None:
         caller, previous = turn.caller, self._newcomers[0]
@@ -163,7 +174,7 @@ class ReadAhead:
             return None
         first, sizes = callers[0], _namespaces_filled_by(callers, population)
         if first.namespace in sizes:
-            limit = min(self._allowance, MAX_WHOLE_OBJECTS)
+            limit = min(self._allowance, MAX_OBJECTS)
             count, objects = _fitting(((size, len(namespace or "") + 1) for namespace, size in sizes.items()), limit)
             if objects > first.objects:
                 return Guess(Batch(tuple(sizes)[:count], None), [], objects)
@@ -192,7 +203,7 @@ def _namespaces_filled_by(callers: list[Caller], population: Population) -> dict
     return {
         namespace: size
         for namespace, size in sizes.items()
-        if 0 < size <= min(asked[namespace] * WHOLE_UP_TO, MAX_WHOLE_OBJECTS)
+        if 0 < size <= min(asked[namespace] * WHOLE_UP_TO, MAX_OBJECTS)
     }
 
 

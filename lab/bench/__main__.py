@@ -34,7 +34,7 @@ def parse_arguments() -> argparse.Namespace:
         "in place of every combination of the above, these runs in order, such as trickle/peer or burst/ours/default"
     )
     add("--cases", nargs="+", metavar="SHAPE/CONTENDER[/RULES]", help=cases)
-    add("--seconds", type=float, default=25, help="of load in each run; default: 25")
+    add("--seconds", type=float, default=60, help="of load in each run; default: 60, which takes in one relist")
     add("--pods", type=int, default=10_000, help="ten for each HPA; default: 10000")
     add("--filler", type=int, default=30, help="series for each pod that nobody asks for; default: 30")
     add("--flags", default="", help="more flags for this adapter, as in --flags='--metrics-cache-ttl=15s'")
