@@ -77,7 +77,7 @@ def spread(callers, rounds=4):
 
 
 def trickle(callers, rounds=4):
-    """As the real controller was seen to ask once it has settled: runs of up to 100 keep their order, and swap places."""
+    """As the real controller asks once it has settled: runs of up to 100 keep their order, and swap places."""
     chance, order, asked = random.Random(1), random.Random(3).sample(callers, len(callers)), []
     for _ in range(rounds):
         asked += order
