@@ -9,6 +9,7 @@ import pytest
 from adapter.providers.answers import Answer, SeriesValue
 from adapter.server import protocol
 from adapter.server.connections import Connections
+from adapter.server.tls_stream import TlsStream
 from adapter.server.trust import ProxyRules, TrustOptions
 from lab.pki import Authority
 from tests.server.fakes import EXTERNAL, listening, on_uvloop, read_reply, request, until
@@ -141,6 +142,36 @@ async def test_the_first_request_is_answered_and_ends_the_connection(listen, cap
         code, headers, body = await read_reply(reader)
         assert (code, headers["connection"], body, await reader.read()) == (200, "close", b"ok", b"")
     assert caplog.text == ""
+
+
+@on_uvloop
+async def test_a_small_reply_is_one_tls_record(listen, monkeypatch):
+    sizes, flush = [], TlsStream._flush
+    async with listen() as server:
+        reader, writer = await server.connect()
+        writer.write(request("/livez"))
+        await read_reply(reader)
+        monkeypatch.setattr(TlsStream, "_flush", lambda self: (sizes.append(self._outgoing.pending), flush(self)))
+        writer.write(request("/livez"))
+        assert (await read_reply(reader))[2] == b"ok"
+        assert len([size for size in sizes if size]) == 1
+
+
+@on_uvloop
+async def test_a_reply_without_a_body_is_not_held_back(listen):
+    async with listen() as server:
+        reader, writer = await server.connect()
+        writer.write(request("/openapi/v2", ANN))
+        etag = (await read_reply(reader))[1]["etag"]
+        for sent, status in (
+            (request("/livez").replace(b"GET", b"HEAD"), b"200"),
+            (request("/openapi/v2", ANN, f"If-None-Match: {etag}"), b"304"),
+        ):
+            writer.write(sent)
+            # A reply that is held back comes only when the idle connection is closed.
+            assert (await reader.readuntil(b"\r\n\r\n")).split()[1] == status
+        writer.write(request("/livez"))
+        assert (await read_reply(reader))[2] == b"ok"
 
 
 @on_uvloop
