@@ -23,9 +23,9 @@ test: setup
 test-image: setup
 	$(BIN)/pytest tests/e2e/test_image.py $(ARGS)
 
-# The tests that start no process.
+# The tests on fakes alone.
 test-unit: .venv/installed
-	$(BIN)/pytest -n 2 --dist worksteal -m "not lab" --ignore tests/e2e --ignore tests/packaging $(ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal -m "not lab and not system" --ignore tests/e2e --ignore tests/packaging $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -12,6 +12,8 @@ from adapter.cli.commands import running
 from adapter.cli.main import COMMANDS, main
 from lab import reference
 
+pytestmark = pytest.mark.system
+
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 RULE_FILE_KEYS = {"rules", "externalRules", "resourceRules", "backends", "presets", "upstreams", "scalingMetrics"}

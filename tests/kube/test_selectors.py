@@ -69,6 +69,7 @@ def test_a_term_with_many_values_means_the_same(values, value):
         assert matches(selector, labels) == matches(from_object(to_object(selector)), labels) == expected
 
 
+@pytest.mark.system
 def test_a_selectors_size_is_known_and_nothing_keeps_it():
     tracemalloc.start()
     try:

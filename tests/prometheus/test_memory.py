@@ -46,6 +46,7 @@ class Recording(MemoryBudget):
         super()._give_back(size)
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("shape", SHAPES)
 async def test_the_lease_covers_what_is_allocated_without_much_to_spare(shape):
     path, make = SHAPES[shape]

@@ -167,6 +167,7 @@ def test_a_label_may_have_dots(load, label, warnings):
     assert len(lint.warnings(load(text))) == warnings
 
 
+@pytest.mark.system
 def test_many_rules_take_little_memory_and_keep_their_lines(load):
     count, rule = 300, RULE.removeprefix("rules:\n")
     text = "rules:\n" + "".join(rule.replace("NAME", f"name{n}") for n in range(count))

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import httpx
 import msgspec
+import pytest
 import uvloop
 
 from adapter.providers.answers import Answer
@@ -128,6 +129,7 @@ async def until(condition):
 def on_uvloop(test):
     """The server's TLS and its buffers are uvloop's, so a test of connections runs there."""
 
+    @pytest.mark.system
     @functools.wraps(test)
     def run(**fixtures):
         uvloop.run(asyncio.wait_for(test(**fixtures), 30))

@@ -83,6 +83,7 @@ async def test_a_replica_that_hangs_leaves_time_for_the_next():
         await endpoint(handle, ["http://a"], timeout=0.01).call(GET, unchanged)
 
 
+@pytest.mark.system
 async def test_cancelling_a_call_closes_its_connection():
     async def handle(reader, writer):
         await reader.readuntil(b"\r\n\r\n")
