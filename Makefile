@@ -25,7 +25,7 @@ test-image: setup
 
 # The tests on fakes alone.
 test-unit: .venv/installed
-	$(BIN)/pytest -n 2 --dist worksteal -m "not lab and not system" --ignore tests/e2e --ignore tests/packaging $(ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal -m "not lab and not slow" --ignore tests/e2e --ignore tests/packaging $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

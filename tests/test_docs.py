@@ -12,7 +12,7 @@ from adapter.cli.commands import running
 from adapter.cli.main import COMMANDS, main
 from lab import reference
 
-pytestmark = pytest.mark.system
+pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])

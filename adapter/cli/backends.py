@@ -80,7 +80,8 @@ async def connection_for(
     secret_files = (spec.bearer_token_file, basic.username_file, basic.password_file, spec.oauth2.client_secret_file)
     for path in filter(None, (*secret_files, *spec.header_files.values())):
         read_secret(path)
-    await tls.context()
+    if access or spec.tls.ca_file or spec.tls.cert_file:
+        await tls.context()
     return Connection(
         urls=[URL(url) for url in urls_of(spec)],
         tls=tls.context,

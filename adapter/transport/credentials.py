@@ -73,7 +73,10 @@ class FromFiles(Generic[T]):
 
 def client_tls(ca: str = "", cert: str = "", key: str = "", *, verify: bool = True) -> FromFiles[ssl.SSLContext]:
     def build() -> ssl.SSLContext:
-        context = ssl.create_default_context(cafile=ca or None)
+        # The system's CAs take 40 ms to load, so they are left out where nothing is verified.
+        context = (
+            ssl.create_default_context(cafile=ca or None) if ca or verify else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        )
         # As Go does: any certificate in the bundle is an anchor, and old cluster CAs are not refused.
         context.verify_flags = ssl.VERIFY_X509_PARTIAL_CHAIN
         if not verify:

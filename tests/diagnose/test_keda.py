@@ -73,6 +73,7 @@ def test_each_kind_of_trigger(convert, load):
     assert rules.backends[rule.backend].headers == {"X-Scope-OrgID": "a"}
 
 
+@pytest.mark.slow
 @given(st.text('<>"{}. a\n#:', min_size=1).filter(str.strip))
 def test_the_query_is_sent_as_it_was_written(convert, load, query):
     [rule] = load(convert(scaled(prometheus(query=f"a{query}")))[1]).external

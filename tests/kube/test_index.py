@@ -47,7 +47,7 @@ def test_siblings_share_their_labels_however_many_workloads_there_are():
     assert len({id(record.labels) for record in index.select("n", ())}) == 2000
 
 
-@pytest.mark.system
+@pytest.mark.slow
 def test_objects_that_came_and_went_leave_little_behind():
     index = Index()
     tracemalloc.start()

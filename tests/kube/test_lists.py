@@ -37,7 +37,7 @@ def test_a_list_in_pieces_is_the_list(expected, chunk_size, items_first, indent)
     assert read(body.encode(), Any, chunk_size) == (expected, "next")
 
 
-@pytest.mark.system
+@pytest.mark.slow
 @pytest.mark.parametrize("spec", [{}, {"claims": [{"metadata": {}}] * 2000}], ids=["guessed", "measured"])
 def test_large_objects_are_not_held_together(spec):
     item = {"metadata": {"name": "a"}, "spec": spec, "status": "x" * 250_000}

@@ -61,6 +61,7 @@ def test_field_selectors():
     assert [tuple(each) for each in found] == [("metadata.name", "=", ("a,b",)), ("metadata.namespace", "!=", ("c",))]
 
 
+@pytest.mark.slow
 @given(st.sets(st.integers(0, 200).map(str), min_size=17), st.none() | st.integers(0, 200).map(str))
 def test_a_term_with_many_values_means_the_same(values, value):
     labels = {} if value is None else {"a": value}
@@ -69,7 +70,7 @@ def test_a_term_with_many_values_means_the_same(values, value):
         assert matches(selector, labels) == matches(from_object(to_object(selector)), labels) == expected
 
 
-@pytest.mark.system
+@pytest.mark.slow
 def test_a_selectors_size_is_known_and_nothing_keeps_it():
     tracemalloc.start()
     try:

@@ -46,7 +46,7 @@ class Recording(MemoryBudget):
         super()._give_back(size)
 
 
-@pytest.mark.system
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", SHAPES)
 async def test_the_lease_covers_what_is_allocated_without_much_to_spare(shape):
     path, make = SHAPES[shape]
@@ -73,6 +73,7 @@ async def test_an_evaluation_keeps_its_lease_and_a_listing_does_not():
 @pytest.mark.parametrize(
     ("path", "make"), [("query", lambda: pods(45_000)), ("values", lambda: success(["ab"] * 500_000))]
 )
+@pytest.mark.slow
 async def test_what_does_not_fit_is_refused_uncounted_and_served_with_a_larger_limit(path, make):
     answers = {path: make()}
     fake = Fake(answers)
@@ -82,6 +83,7 @@ async def test_what_does_not_fit_is_refused_uncounted_and_served_with_a_larger_l
     assert await ask(Fake(answers, MemoryBudget(512 * MIB)).backend, path)
 
 
+@pytest.mark.slow
 async def test_large_answers_take_turns_and_let_a_small_one_pass():
     async def count(text):
         finished.append(len((await fake.backend.query(text)).samples))

@@ -99,6 +99,7 @@ QUERY = """sum by (a) (rate(m{b="c",d=~'e'}[1m] offset 1m)) / on (a) group_left 
 EDITS = st.tuples(st.integers(0, len(QUERY)), st.integers(0, 4), st.text("\"'`\\#{}()\n\r ,-m", max_size=2))
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(st.lists(EDITS, max_size=2), st.text(min_size=1))
 def test_any_edit_is_refused_or_confined(edits, namespace):

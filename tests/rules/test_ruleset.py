@@ -75,11 +75,13 @@ def test_a_name_is_the_text_that_was_written(load, name):
             "bearerTokenFile and basicAuth",
         ),
         ("backends: {a: {url: 'a:9090'}}", "url must look like"),
-        (BOMB, "past the limit"),
+        pytest.param(BOMB, "past the limit", marks=pytest.mark.slow),
         ("rules: &a\n- <<: *a\n", "must merge a mapping"),
         ("- " * 100_000, "nests deeper"),
         ("[" * 100_000, "nest"),
-        ("rules: [" + "a," * 1_000_000 + "]", ":1: is past the limit of 200,000 values"),
+        pytest.param(
+            "rules: [" + "a," * 1_000_000 + "]", ":1: is past the limit of 200,000 values", marks=pytest.mark.slow
+        ),
         ("\nrules: [" + "{}," * 20_001 + "]", ":2: has a list past the limit of 20,000 items"),
         (RULE + "  seriesFilters: *b\n", ":7: not valid YAML: found undefined alias b"),
         (b"rules: \xff", "not UTF-8"),
@@ -167,7 +169,7 @@ def test_a_label_may_have_dots(load, label, warnings):
     assert len(lint.warnings(load(text))) == warnings
 
 
-@pytest.mark.system
+@pytest.mark.slow
 def test_many_rules_take_little_memory_and_keep_their_lines(load):
     count, rule = 300, RULE.removeprefix("rules:\n")
     text = "rules:\n" + "".join(rule.replace("NAME", f"name{n}") for n in range(count))

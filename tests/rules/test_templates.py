@@ -86,6 +86,7 @@ def test_a_modest_program_runs(source):
     ],
     ids=lambda value: value[:30],
 )
+@pytest.mark.slow
 def test_a_runaway_template_loads_and_is_stopped_when_it_runs(source, cause):
     template = Template(source)
     with pytest.raises(ValueError, match=cause):

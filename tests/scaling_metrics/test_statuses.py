@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 
 import msgspec
+import pytest
 
 from adapter.providers.scaling_metrics.statuses import CHECKS_PER_SECOND, Statuses
 from adapter.rules.scaling_metrics.resource import Listed
@@ -110,6 +111,7 @@ async def test_replicas_that_disagree_write_ever_more_seldom_and_the_one_that_st
     assert api.written[-1] != left_behind
 
 
+@pytest.mark.slow
 async def test_many_objects_cost_a_fixed_rate_and_delay_no_other_namespace():
     api = Api()
     replica = await api.add_replica()

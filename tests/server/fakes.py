@@ -129,7 +129,7 @@ async def until(condition):
 def on_uvloop(test):
     """The server's TLS and its buffers are uvloop's, so a test of connections runs there."""
 
-    @pytest.mark.system
+    @pytest.mark.slow
     @functools.wraps(test)
     def run(**fixtures):
         uvloop.run(asyncio.wait_for(test(**fixtures), 30))

@@ -63,6 +63,7 @@ async def trace(server, url, method="GET"):
     return status, body, allowed, requests
 
 
+@pytest.mark.slow
 def test_what_is_served_is_what_was_authorized():
     server, kinds_served = make_server(), set()
 

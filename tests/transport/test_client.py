@@ -12,7 +12,7 @@ from adapter.transport.client import CALL_FAILURES, Route, describe_failure, new
 from lab.pki import Authority
 from lab.processes import free_port
 
-pytestmark = pytest.mark.system
+pytestmark = pytest.mark.slow
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\nSet-Cookie: tenant=shop\r\n\r\nok"
 

@@ -73,6 +73,7 @@ async def test_only_an_outage_moves_to_the_next_replica(error, asked):
     assert (len(answers), budget.used) == (asked, 0)
 
 
+@pytest.mark.slow
 async def test_a_replica_that_hangs_leaves_time_for_the_next():
     async def handle(request):
         await asyncio.sleep(60 if request.url.host == "a" else 0)
@@ -83,7 +84,7 @@ async def test_a_replica_that_hangs_leaves_time_for_the_next():
         await endpoint(handle, ["http://a"], timeout=0.01).call(GET, unchanged)
 
 
-@pytest.mark.system
+@pytest.mark.slow
 async def test_cancelling_a_call_closes_its_connection():
     async def handle(reader, writer):
         await reader.readuntil(b"\r\n\r\n")
@@ -144,6 +145,7 @@ async def test_broken_gzip_is_an_outage(body, words):
         ({"content_encoding": "gzip"}, 100 * MIB, TooLarge, "a larger memory limit"),
     ],
 )
+@pytest.mark.slow
 async def test_five_answers_that_are_too_large_are_each_told_so(headers, limit, error, words):
     def handle(request):
         asked.add(request.url.host)
@@ -157,6 +159,7 @@ async def test_five_answers_that_are_too_large_are_each_told_so(headers, limit, 
     assert (asked, budget.used) == ({"a"}, 0)
 
 
+@pytest.mark.slow
 async def test_waiting_for_memory_is_no_timeout_and_no_reason_to_fail_over():
     def handle(request):
         asked.append(request.url.host)
