@@ -46,8 +46,11 @@ bench: setup
 bench-quick: setup
 	$(BENCH) quick $(ARGS)
 
+# At 100,000 pods one round of a trickle takes over eight minutes, so only the first is run.
 bench-scale: setup
-	for pods in 10000 100000; do $(BENCH) quick --pods $$pods --filler 0 --contenders ours $(ARGS) || exit; done
+	for pods in 10000 100000; do \
+		$(BENCH) quick --pods $$pods --filler 0 --contenders ours --shapes first-round burst spread $(ARGS) || exit; \
+	done
 
 bench-report: .venv/installed
 	@$(BENCH) report $(ARGS)

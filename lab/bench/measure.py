@@ -131,6 +131,8 @@ class Bench:
         self._prometheus.write(dataset.all_series(self._deployments, SAMPLES_AHEAD_SECONDS, self._filler))
 
     def _keep_samples_ahead(self, seconds: float) -> None:
+        if seconds > SAMPLES_AHEAD_SECONDS:
+            raise RuntimeError(f"with its warm-up it takes {seconds:.0f} s, and samples last {SAMPLES_AHEAD_SECONDS} s")
         if time.monotonic() + 2 * PERIOD_SECONDS + seconds > self._samples_end:
             self._prometheus.stop()
             self._fill_prometheus()

@@ -16,7 +16,7 @@ DEFAULT_QPS = 20
 class Shape:
     # With its default --kube-api-qps, the controller reconciles 20 HPAs a second and no more.
     rate_limited: bool
-    # A controller that has just started goes namespace by namespace. Under the rate limit that order soon dissolves.
+    # A controller that has just started goes namespace by namespace. Its later rounds do not.
     shuffled: bool
     # Whether the HPAs were made at different moments of the period.
     staggered: bool = False
@@ -25,11 +25,11 @@ class Shape:
         return random.Random(1).sample(deployments, len(deployments)) if self.shuffled else list(deployments)
 
     def warm_up_seconds(self, hpas: int) -> float:
-        """How long it is until an adapter has seen every HPA once, and the order is as it will stay."""
+        """How long it is until an adapter has seen every HPA, in the order that will stay."""
         if self.rate_limited and not self.shuffled:
             return 0  # This shape is the first round itself.
-        # Under the rate limit the second round begins in the first one's order, which would flatter a guess.
-        return PERIOD_SECONDS + (hpas / DEFAULT_QPS if self.rate_limited else 0)
+        # Under the rate limit, the controller's resync shuffles the second round. Later ones mostly keep that order.
+        return PERIOD_SECONDS + (2 * hpas / DEFAULT_QPS if self.rate_limited else 0)
 
 
 SHAPES = {
