@@ -7,6 +7,9 @@ time, but the controller then goes namespace by namespace: the second new caller
 
 These are guesses, and all are paid for from one allowance. Each object asked for adds 1.3 to it, each object read takes
 1 from it, and what is not spent fades. So wrong guesses stop by themselves, however callers behave.
+
+A replica that gets each caller only by chance would guess wrong half of the time, which costs more than it saves. It
+sees callers come back after uneven times, and makes no guesses until most are in step again.
 """
 
 import math
@@ -39,6 +42,13 @@ EARLY_SECONDS = 0.25
 FORGET_SECONDS = 500.0
 # How long a namespace has only its own queries, after a shared one with it in has failed or been slow.
 ALONE_SECONDS = 30.0
+# A caller is in step if it was away as long as the one before it, to within this share. One that missed a round is not.
+IN_STEP_WITHIN = 0.3
+# Guesses need this share of callers in step, in a moving average. Each of two evenly used replicas sees a third.
+MIN_IN_STEP = 0.6
+IN_STEP_AVERAGE_OF = 50
+# An HPA on CPU and memory asks twice in one round.
+REPEAT_SECONDS = 3.0
 _BYTES_PER_CALLER = 300
 
 
@@ -73,6 +83,8 @@ class ReadAhead:
         self._follow_seconds = ttl * FOLLOW_SHARE
         self._allowance = 0.0
         self._faded_at = 0.0
+        self._in_step = 1.0
+        self._last_absence = 0.0
         self._turn_of: dict[Caller, Turn] = {}
         # The same turns, oldest first.
         self._turns: list[Turn] = []
@@ -87,6 +99,7 @@ class ReadAhead:
         self._allowance += ALLOWANCE_PER_OBJECT * caller.objects
         turn = self._turn_of.get(caller)
         if turn:
+            self._note_absence(now - turn.at)
             del self._turns[self._turns.index(turn, self._first_since(turn.at))]
             turn.at, turn.before = now, turn.at
         else:
@@ -98,7 +111,7 @@ class ReadAhead:
 
     def plan(self, turn: Turn, population: Population, is_covered: IsCovered) -> Guess | None:
         """For a caller without values. None means its own query. Either is charged."""
-        if self._is_alone(turn.caller.namespace, turn.at):
+        if self._in_step < MIN_IN_STEP or self._is_alone(turn.caller.namespace, turn.at):
             guess = None
         elif turn.before is None:
             guess = self._for_newcomer(turn, population)
@@ -110,7 +123,7 @@ class ReadAhead:
     def plan_early(self, turn: Turn, population: Population, is_covered: IsCovered) -> Guess | None:
         """For a caller that has its values: the query that a burst is about to need, if any. It is charged."""
         # With little to spend, each request would send a small query.
-        if turn.before is None or self._allowance < MAX_OBJECTS:
+        if turn.before is None or self._in_step < MIN_IN_STEP or self._allowance < MAX_OBJECTS:
             return None
         place = self._first_since(turn.before) + EARLY_CALLERS
         soon = self._turns[place] if place < len(self._turns) else turn
@@ -133,6 +146,12 @@ class ReadAhead:
             self.remembered_bytes -= _bytes_for(turn.caller)
         del self._turns[:gone]
         self._alone_until = {namespace: until for namespace, until in self._alone_until.items() if until > now}
+
+    def _note_absence(self, seconds: float) -> None:
+        if seconds >= REPEAT_SECONDS:
+            is_in_step = math.isclose(seconds, self._last_absence, rel_tol=IN_STEP_WITHIN)
+            self._in_step += (is_in_step - self._in_step) / IN_STEP_AVERAGE_OF
+            self._last_absence = seconds
 
     def _first_since(self, time: float) -> int:
         return bisect_left(self._turns, time, key=_time_of)

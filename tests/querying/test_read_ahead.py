@@ -173,6 +173,27 @@ async def test_wrong_guesses_never_read_much_more_than_is_asked_for(shape, calle
     assert outcome.queries <= (1.1 if "overloaded_from" in options else 1)
 
 
+@pytest.mark.parametrize("shape", [burst, spread, trickle])
+async def test_replicas_that_get_callers_by_chance_stop_guessing(shape):
+    requests = shape(hpas(200), rounds=8)
+    late = requests[5 * 200][0]
+    sent = [sent for sent in (await simulate(requests, replicas=2)).sent if sent.at >= late]
+    assert sum(each.series for each in sent) <= 1.02 * 3 * 200 * PODS
+
+
+async def test_a_replica_guesses_again_once_the_other_is_gone():
+    callers, chance = hpas(200), random.Random(1)
+    requests = [(at, caller) for at, caller in burst(callers, rounds=9) if at >= 90 or chance.random() < 0.5]
+    assert sum(sent.at >= 120 for sent in (await simulate(requests)).sent) < 10
+
+
+async def test_hpas_that_ask_twice_a_round_are_still_read_ahead():
+    """An HPA on CPU and memory asks for the same pods once for each."""
+    once = spread(hpas(200))
+    twice = sorted(once + [(at + 0.01, caller) for at, caller in once])
+    assert sum(sent.at >= 45 for sent in (await simulate(twice)).sent) < 20
+
+
 async def test_one_hpa_sends_exactly_its_own_queries():
     outcome = await simulate(burst(hpas(1), rounds=8), idle_pods=5)
     assert (outcome.queries, outcome.read_for_asked) == (1, 1)
