@@ -121,9 +121,7 @@ class Bench:
         return await self.under_controller(contender, rules, shape, seconds)
 
     def _warm_up_seconds(self, contender: Contender, shape: Shape) -> float:
-        # A replica needs two more rounds to see that it gets its callers by chance.
-        settling = 2 * PERIOD_SECONDS if contender.replicas > 1 and not shape.rate_limited else 0
-        return shape.warm_up_seconds(len(self._deployments)) + settling if contender.learns else 0
+        return shape.warm_up_seconds(len(self._deployments), contender.replicas) if contender.learns else 0
 
     def _fill_prometheus(self) -> None:
         config = {"global": {"query_log_file": str(self._query_log)}}

@@ -24,12 +24,15 @@ class Shape:
     def order(self, deployments: Sequence[Deployment]) -> list[Deployment]:
         return random.Random(1).sample(deployments, len(deployments)) if self.shuffled else list(deployments)
 
-    def warm_up_seconds(self, hpas: int) -> float:
+    def warm_up_seconds(self, hpas: int, replicas: int) -> float:
         """How long it is until an adapter has seen every HPA, in the order that will stay."""
-        if self.rate_limited and not self.shuffled:
+        if not self.rate_limited:
+            # One of several replicas needs two more rounds to see that it gets its callers by chance.
+            return PERIOD_SECONDS * (3 if replicas > 1 else 1)
+        if not self.shuffled:
             return 0  # This shape is the first round itself.
         # Under the rate limit, the controller's resync shuffles the second round. Later ones mostly keep that order.
-        return PERIOD_SECONDS + (2 * hpas / DEFAULT_QPS if self.rate_limited else 0)
+        return PERIOD_SECONDS + 2 * hpas / DEFAULT_QPS
 
 
 SHAPES = {
