@@ -53,6 +53,7 @@ class Cluster:
         self.tokens = {user: secrets.token_hex(16) for user in ("admin", "nobody")}
         self.url, self.etcd_url = (f"{scheme}://127.0.0.1:{free_port()}" for scheme in ("https", "http"))
         self.api = https(self.url, self.ca.cert, headers={"Authorization": f"Bearer {self.tokens['admin']}"})
+        self.etcd = https(self.etcd_url)
         self.kubeconfig = self.write_kubeconfig("admin", {"token": self.tokens["admin"]})
         self.processes: dict[str, Process] = {}
 
@@ -122,6 +123,7 @@ class Cluster:
         for process in reversed(self.processes.values()):
             process.stop()
         self.api.close()
+        self.etcd.close()
 
     def write_kubeconfig(self, name: str, user: Json) -> Path:
         config = {

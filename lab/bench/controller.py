@@ -94,13 +94,11 @@ class Controller:
             self._process.stop()
 
     async def make_hpas(self, shape: Shape) -> None:
+        """One at a time. A batch has one revision, so a watch that resumes in its middle would lose the rest."""
         copies = [self._deployments[0].renaming(deployment) for deployment in shape.order(self._deployments)]
-        if not shape.staggered:
-            await asyncio.to_thread(self._hpas.store, copies)
-            return
-        started = time.monotonic()
+        started, gap = time.monotonic(), PERIOD_SECONDS / len(copies) if shape.staggered else 0
         for place, copy in enumerate(copies):
-            await asyncio.sleep(started + PERIOD_SECONDS * place / len(copies) - time.monotonic())
+            await asyncio.sleep(started + gap * place - time.monotonic())
             await asyncio.to_thread(self._hpas.store, [copy])
 
     def remove_hpas(self) -> None:

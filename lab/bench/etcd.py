@@ -9,8 +9,6 @@ import uuid
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import httpx
-
 from lab.cluster import Cluster, Json, path_of
 
 # etcd refuses a request over 1.5 MiB.
@@ -25,7 +23,7 @@ def _base64(data: bytes) -> str:
 class Template:
     def __init__(self, cluster: Cluster, item: Json) -> None:
         """Creates `item` through the API server, keeps its bytes, and removes it again."""
-        self._etcd_url = cluster.etcd_url
+        self._etcd = cluster.etcd
         cluster.apply(item)
         metadata = cluster.get(path_of(item))["metadata"]
         self._uid: str = metadata["uid"]
@@ -60,6 +58,4 @@ class Template:
         return {"requestPut": {"key": _base64(key), "value": _base64(stored)}}
 
     def _call(self, method: str, body: Json) -> Any:
-        # With no CA bundle to load, a client costs next to nothing. The URL is plain HTTP.
-        response = httpx.post(f"{self._etcd_url}/v3/kv/{method}", json=body, timeout=120, trust_env=False, verify=False)
-        return response.raise_for_status().json()
+        return self._etcd.post(f"/v3/kv/{method}", json=body, timeout=120).raise_for_status().json()
