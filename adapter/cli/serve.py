@@ -108,7 +108,7 @@ async def _start(values: options.Values, cleanup: AsyncExitStack, stopping: asyn
     app = create_app(
         replace(core.providers, forwarded=upstreams.provider, explainer=explainer),
         Authenticator(trust, authenticating, values["authentication-token-webhook-cache-ttl"], clock),
-        Authorizer(authorizing, authorization),
+        Authorizer(authorizing, authorization, clock),
         lambda: {"informer-sync": core.synced, "shutdown": not stopping.is_set()},
         telemetry,
     )

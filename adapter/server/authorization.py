@@ -1,4 +1,10 @@
-"""May they: a SubjectAccessReview for each request. A review that cannot be made is a refusal."""
+"""May they: a SubjectAccessReview for each request. A review that cannot be made is a refusal.
+
+The HPA controller comes back to a namespace only after the last yes has expired, so it would wait for new reviews in
+every one, every round. For the controller alone, a yes for a namespace is therefore renewed by a yes for all
+namespaces, which takes one review. Under RBAC the second implies the first. A webhook could deny a single namespace, so
+each still has its own review the first time, and again every five minutes.
+"""
 
 import logging
 from collections.abc import Sequence
@@ -13,6 +19,7 @@ from adapter.server.headers import Headers
 from adapter.server.requests import Target
 from adapter.server.shares import Shares
 from adapter.support.cache import Cache
+from adapter.support.clock import Clock
 from adapter.support.errors import BadRequest, Forbidden, KubeError, StatusError
 from adapter.support.logs import limited
 
@@ -25,6 +32,13 @@ _TYPICAL_REVIEW_BYTES = 512
 # fill the connections to the API server.
 MAX_REVIEWS = 800
 MAX_ANONYMOUS_REVIEWS = 32
+
+# With and without kube-controller-manager's --use-service-account-credentials.
+HPA_CONTROLLER = ("system:serviceaccount:kube-system:horizontal-pod-autoscaler", "system:kube-controller-manager")
+# As long as kube-apiserver itself reuses a webhook's yes.
+RENEWABLE_SECONDS = 300.0
+# Typically two for each namespace.
+MAX_RENEWABLE = 8192
 
 _REVIEWS_PATH = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
 
@@ -64,18 +78,21 @@ class _Review(msgspec.Struct):
 
 
 class Authorizer:
-    def __init__(self, client: KubeClient, options: AuthorizationOptions) -> None:
+    def __init__(self, client: KubeClient, options: AuthorizationOptions, clock: Clock | None = None) -> None:
         self._client = client
         self._options = options
-        self._verdicts: Cache[tuple[User, Attributes], _Verdict] = Cache(MAX_CACHED_REVIEWS)
+        self._verdicts: Cache[tuple[User, Attributes], _Verdict] = Cache(MAX_CACHED_REVIEWS, clock)
+        self._renewable: Cache[tuple[User, Attributes], bool] = Cache(MAX_RENEWABLE, clock)
         self._reviews = Shares(MAX_REVIEWS, "too many of this user's requests are being authorized")
         self._anonymous_reviews = Shares(MAX_ANONYMOUS_REVIEWS, "too many anonymous requests are being authorized")
 
     async def require(self, user: User, wanted: Attributes) -> None:
         if "system:masters" in user.groups or (not wanted.resource and self._always_allowed(wanted.path)):
             return
-        key = (user, wanted)
-        verdict = self._verdicts.get(key) or await self._verdicts.fetch(key, lambda: self._review(user, wanted))
+        verdict = self._verdicts.get((user, wanted))
+        if not verdict and await self._is_renewed(user, wanted):
+            return
+        verdict = verdict or await self._verdict(user, wanted)
         if not verdict.allowed:
             raise _forbidden(user, wanted, verdict.reason)
 
@@ -107,6 +124,14 @@ class Authorizer:
             for allowed in (pattern.removeprefix("/") for pattern in self._options.always_allow_paths)
         )
 
+    async def _is_renewed(self, user: User, wanted: Attributes) -> bool:
+        if not self._renewable.get((user, wanted)):
+            return False
+        return (await self._verdict(user, wanted._replace(namespace=""))).allowed
+
+    async def _verdict(self, user: User, wanted: Attributes) -> _Verdict:
+        return await self._verdicts.fetch((user, wanted), lambda: self._review(user, wanted))
+
     async def _review(self, user: User, wanted: Attributes) -> _Verdict:
         spec: dict[str, Any] = {"user": user.name, "uid": user.uid, "groups": user.groups, "extra": dict(user.extra)}
         attributes = {key: value for key, value in wanted._asdict().items() if value}
@@ -127,7 +152,10 @@ class Authorizer:
         if verdict.allowed and verdict.denied:
             raise StatusError("the request could not be authorized: the review both allows and denies it")
         ttl = self._options.allowed_ttl if verdict.allowed else self._options.denied_ttl
-        self._verdicts.put((user, wanted), verdict, ttl, 1 + size // _TYPICAL_REVIEW_BYTES)
+        weight = 1 + size // _TYPICAL_REVIEW_BYTES
+        self._verdicts.put((user, wanted), verdict, ttl, weight)
+        if user.name in HPA_CONTROLLER and wanted.namespace and self._options.allowed_ttl:
+            self._renewable.put((user, wanted), verdict.allowed, RENEWABLE_SECONDS, weight)
         return verdict
 
 

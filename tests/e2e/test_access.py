@@ -1,5 +1,7 @@
 """Who gets in, and each way of being refused."""
 
+import contextlib
+import json
 import shutil
 import ssl
 import time
@@ -8,14 +10,17 @@ from datetime import timedelta
 import httpx
 import pytest
 
+from adapter.server.authorization import HPA_CONTROLLER
 from lab.adapters import grant
 from lab.cluster import PROXY_NAME, https
 from lab.pki import Authority
+from tests.e2e.api_proxy import ApiProxy
 from tests.e2e.helpers import CUSTOM, EXTERNAL, RESOURCE, eventually, failure
 
 PODS = f"{RESOURCE}/namespaces/default/pods"
 AS_ADMIN = {"X-Remote-User": "mallory", "X-Remote-Group": "system:masters"}
 NO_REUSE = [f"--authorization-webhook-cache-{each}-ttl=0" for each in ("authorized", "unauthorized")]
+SHORT_REUSE = "--authorization-webhook-cache-authorized-ttl=500ms"
 
 
 def status(adapter, pair=None, headers=None, path=PODS):
@@ -119,6 +124,28 @@ def test_a_verdict_is_reused_only_for_its_lifetime(cluster, start, ns):
     cluster.api.delete(f"/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/{ns}")
     assert status(adapter, cluster.proxy_pair, {"X-Remote-User": ns}) == 200
     eventually(lambda: status(adapter, cluster.proxy_pair, {"X-Remote-User": ns}), 403, 6)
+
+
+def test_the_hpa_controller_is_reviewed_for_all_namespaces_while_rbac_allows_that(cluster, account, start, ns):
+    name, rights = HPA_CONTROLLER[0], [{"apiGroups": ["metrics.k8s.io"], "resources": ["pods"], "verbs": ["get"]}]
+    grant(cluster, ns, user(name), rights, ns)
+    grant(cluster, f"{ns}-all", user(name), rights)
+    with contextlib.ExitStack() as stack:
+        stack.callback((api := ApiProxy(cluster)).stop)
+        adapter = start(f"--authorization-kubeconfig={api.kubeconfig(account)}", SHORT_REUSE, NO_REUSE[1])
+
+        def statuses():
+            paths = [f"{RESOURCE}/namespaces/{each}/pods/absent" for each in ("default", ns)]
+            return [status(adapter, cluster.proxy_pair, {"X-Remote-User": name}, path) for path in paths]
+
+        def last_reviewed_namespace():
+            assert statuses() == [404, 404]
+            return json.loads(api.requests[-1].body)["spec"]["resourceAttributes"].get("namespace", "all")
+
+        eventually(statuses, [404, 404])
+        eventually(last_reviewed_namespace, "all")
+        cluster.api.delete(f"/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/{ns}-all")
+        eventually(statuses, [403, 404], 6)
 
 
 def test_impersonation_needs_the_right(adapter):
