@@ -16,7 +16,7 @@ from lab.bench.shapes import SHAPES
 from lab.scratch import scratch
 from lab.tools import ROOT
 
-CONTENDERS = ("peer", "ours", "sharing-off", "two-replicas")
+CONTENDERS = ("peer", "ours", "sharing-off", "two-replicas", "two-replicas-sharing-off")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -73,8 +73,9 @@ def contender_named(name: str, arguments: argparse.Namespace) -> Contender:
     if name == "peer":
         # Its default of 5 calls a second to the API server would be all that is measured.
         return Contender(["--client-qps=5000", "--client-burst=5000"], program=arguments.peer.resolve())
-    flags = shlex.split(arguments.flags) + (["--metrics-cache-ttl=0"] if name == "sharing-off" else [])
-    return Contender(flags, replicas=2 if name == "two-replicas" else 1, learns=name != "sharing-off")
+    shares = not name.endswith("sharing-off")
+    flags = shlex.split(arguments.flags) + ([] if shares else ["--metrics-cache-ttl=0"])
+    return Contender(flags, replicas=2 if name.startswith("two-replicas") else 1, learns=shares)
 
 
 def measure(arguments: argparse.Namespace) -> int:

@@ -18,6 +18,7 @@ _COLUMNS = {
     OURS: "metrics-adapter",
     "sharing-off": "Sharing off",
     "two-replicas": "Two replicas",
+    "two-replicas-sharing-off": "Two replicas, sharing off",
 }
 _OF_EACH_SHAPE = {
     "cpu_ms": "CPU for a reconciliation, ms",
@@ -25,6 +26,7 @@ _OF_EACH_SHAPE = {
     "prometheus_ms": "- of Prometheus",
     "wait_ms": "Controller's wait, ms",
     "p99_ms": "Request time, 99th percentile, ms",
+    "queries": "Queries for a reconciliation",
     "series_ratio": "Series read for each one asked for",
 }
 _OF_ALL_SHAPES = {
