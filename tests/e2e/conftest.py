@@ -14,6 +14,7 @@ import yaml
 from lab import workloads
 from lab.adapters import Adapter, service_account
 from lab.cluster import Cluster
+from tests.e2e.api_proxy import ApiProxy
 from tests.e2e.helpers import RULES
 from tests.e2e.proxy import Proxy
 
@@ -86,6 +87,14 @@ def proxy(prometheus):
     yield make
     for each in made:
         each.stop()
+
+
+@pytest.fixture
+def front(cluster):
+    """A proxy in front of the real API server."""
+    proxy = ApiProxy(cluster)
+    yield proxy
+    proxy.stop()
 
 
 @pytest.fixture

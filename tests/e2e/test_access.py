@@ -1,6 +1,5 @@
 """Who gets in, and each way of being refused."""
 
-import contextlib
 import json
 import shutil
 import ssl
@@ -14,7 +13,6 @@ from adapter.server.authorization import HPA_CONTROLLER
 from lab.adapters import grant
 from lab.cluster import PROXY_NAME, https
 from lab.pki import Authority
-from tests.e2e.api_proxy import ApiProxy
 from tests.e2e.helpers import CUSTOM, EXTERNAL, RESOURCE, eventually, failure
 
 PODS = f"{RESOURCE}/namespaces/default/pods"
@@ -126,26 +124,24 @@ def test_a_verdict_is_reused_only_for_its_lifetime(cluster, start, ns):
     eventually(lambda: status(adapter, cluster.proxy_pair, {"X-Remote-User": ns}), 403, 6)
 
 
-def test_the_hpa_controller_is_reviewed_for_all_namespaces_while_rbac_allows_that(cluster, account, start, ns):
+def test_the_hpa_controller_is_reviewed_for_all_namespaces_while_rbac_allows_that(cluster, account, front, start, ns):
     name, rights = HPA_CONTROLLER[0], [{"apiGroups": ["metrics.k8s.io"], "resources": ["pods"], "verbs": ["get"]}]
     grant(cluster, ns, user(name), rights, ns)
     grant(cluster, f"{ns}-all", user(name), rights)
-    with contextlib.ExitStack() as stack:
-        stack.callback((api := ApiProxy(cluster)).stop)
-        adapter = start(f"--authorization-kubeconfig={api.kubeconfig(account)}", SHORT_REUSE, NO_REUSE[1])
+    adapter = start(f"--authorization-kubeconfig={front.kubeconfig(account)}", SHORT_REUSE, NO_REUSE[1])
 
-        def statuses():
-            paths = [f"{RESOURCE}/namespaces/{each}/pods/absent" for each in ("default", ns)]
-            return [status(adapter, cluster.proxy_pair, {"X-Remote-User": name}, path) for path in paths]
+    def statuses():
+        paths = [f"{RESOURCE}/namespaces/{each}/pods/absent" for each in ("default", ns)]
+        return [status(adapter, cluster.proxy_pair, {"X-Remote-User": name}, path) for path in paths]
 
-        def last_reviewed_namespace():
-            assert statuses() == [404, 404]
-            return json.loads(api.requests[-1].body)["spec"]["resourceAttributes"].get("namespace", "all")
+    def last_reviewed_namespace():
+        assert statuses() == [404, 404]
+        return json.loads(front.requests[-1].body)["spec"]["resourceAttributes"].get("namespace", "all")
 
-        eventually(statuses, [404, 404])
-        eventually(last_reviewed_namespace, "all")
-        cluster.api.delete(f"/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/{ns}-all")
-        eventually(statuses, [403, 404], 6)
+    eventually(statuses, [404, 404])
+    eventually(last_reviewed_namespace, "all")
+    cluster.api.delete(f"/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/{ns}-all")
+    eventually(statuses, [403, 404], 6)
 
 
 def test_impersonation_needs_the_right(adapter):

@@ -18,7 +18,7 @@ from adapter.support.tasks import Background
 from adapter.support.telemetry import Telemetry
 from lab.cluster import https, path_of
 from lab.workloads import make, pod, usage
-from tests.e2e.api_proxy import THROTTLED, ApiProxy
+from tests.e2e.api_proxy import THROTTLED
 from tests.e2e.helpers import RESOURCE, containers, serves
 
 
@@ -32,13 +32,6 @@ class HurriedClock(Clock):
 
     async def sleep(self, seconds):
         await asyncio.sleep(min(seconds, 0.05))
-
-
-@pytest.fixture
-def front(cluster):
-    proxy = ApiProxy(cluster)
-    yield proxy
-    proxy.stop()
 
 
 @pytest.fixture
